@@ -1,0 +1,1 @@
+"""Keeps the bandwidth promises made to tenants of a shared data centre."""

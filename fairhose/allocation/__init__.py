@@ -1,0 +1,1 @@
+"""The rate allocation problem and its solvers."""

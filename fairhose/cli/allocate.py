@@ -1,0 +1,1 @@
+"""Commands that allocate rates, serve them, and train and time the allocators."""

@@ -1,0 +1,1 @@
+"""Commands that predict, score and simulate delay, and train the delay models."""

@@ -1,0 +1,23 @@
+"""The command tree. Each module of commands attaches its own to it."""
+
+import typer
+
+
+def _group(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+app = _group("Keeps the bandwidth promises made to tenants of a shared data centre.")
+lab = _group("Run an emulated data centre.")
+delay = _group("Predict, score and simulate per-path delay.")
+train = _group("Train a model.")
+bench = _group("Measure speed and quality beside peers.")
+
+for _name, _commands in {"lab": lab, "delay": delay, "train": train, "bench": bench}.items():
+    app.add_typer(_commands, name=_name)

@@ -1,0 +1,19 @@
+"""The `fairhose` entry point, and its exit statuses."""
+
+import importlib
+import pkgutil
+import sys
+
+from fairhose import cli
+from fairhose.cli.groups import app
+from fairhose.errors import InputError, UnavailableError
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules(cli.__path__):
+        importlib.import_module(f"{cli.__name__}.{module.name}")
+    try:
+        app(prog_name="fairhose")
+    except (InputError, UnavailableError, OSError) as error:
+        print(f"fairhose: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, UnavailableError) else 2)

@@ -1,0 +1,1 @@
+"""The control loop, the Ryu app and the host agent."""

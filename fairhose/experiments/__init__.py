@@ -1,0 +1,1 @@
+"""The demo, scenarios, benchmarks and reports."""

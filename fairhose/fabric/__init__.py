@@ -1,0 +1,1 @@
+"""Topology, tenants, routes, demands and their files."""

@@ -1,0 +1,74 @@
+"""A Clos fabric as arrays without names: all that an allocator needs to know."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    """Rates are Mbit/s in each direction, and 0 is a link that is down.
+
+    Every pod has the same number of spines. The k-th spines of all pods, with the super-spines
+    that join them, form plane k, and a packet stays in one plane. A leaf-spine fabric is one pod.
+    """
+
+    vm_host: Indices  # [VMs]
+    vm_tenant: Indices  # [VMs]
+    vm_min: Floats  # [VMs]
+    vm_max: Floats  # [VMs]
+    host_leaf: Indices  # [hosts]
+    host_mbps: Floats  # [hosts]
+    leaf_pod: Indices  # [leaves]
+    uplink_mbps: Floats  # [leaves, planes]
+    core_mbps: Floats  # [pods, planes]: a spine's links to its super-spines, together
+
+    @property
+    def planes(self) -> int:
+        return self.uplink_mbps.shape[1]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for topologies with equal contents."""
+        state = hashlib.sha256()
+        for field in fields(self):
+            values = getattr(self, field.name)
+            state.update(str(values.shape).encode())
+            state.update(np.ascontiguousarray(values))
+        return state.hexdigest()
+
+    def plane_mbps(self, src_leaf: Indices, dst_leaf: Indices) -> Floats:
+        """The narrowest link between two different leaves in each plane: [n, planes]."""
+        narrowest = np.minimum(self.uplink_mbps[src_leaf], self.uplink_mbps[dst_leaf])
+        src_pod, dst_pod = self.leaf_pod[src_leaf], self.leaf_pod[dst_leaf]
+        core = np.minimum(self.core_mbps[src_pod], self.core_mbps[dst_pod])
+        return np.where((src_pod == dst_pod)[:, None], narrowest, np.minimum(narrowest, core))
+
+
+@dataclass(frozen=True, eq=False)
+class Demands:
+    """Distinct ordered pairs of VMs, by index, and what each wants to send."""
+
+    src: Indices
+    dst: Indices
+    mbps: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """How some ordered pairs of hosts split their traffic over the planes.
+
+    A row of `share` sums to 1, and a pinned pair has a single 1. A pair that is not listed
+    spreads evenly over the planes that are up between its hosts.
+    """
+
+    src_host: Indices  # [routes]
+    dst_host: Indices  # [routes]
+    share: Floats  # [routes, planes]

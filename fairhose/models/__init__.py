@@ -1,0 +1,1 @@
+"""The GNNs, their training and their shipped weights."""

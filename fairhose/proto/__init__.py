@@ -1,0 +1,1 @@
+"""The gRPC contracts, and what crosses the wire."""

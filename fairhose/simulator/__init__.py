@@ -1,0 +1,1 @@
+"""The Mininet lab and the fluid simulator."""
