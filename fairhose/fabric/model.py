@@ -1,10 +1,14 @@
 """A fabric as its file describes it: the topology, and the names and settings beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from fairhose.errors import InputError
 from fairhose.fabric.topology import Topology
+from fairhose.fabric.wiring import TUNNEL, Given, Wiring, derive
+
+Link = tuple[str, str]  # the names of its ends, the one nearer the hosts first
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Fabric:
     spines: tuple[tuple[str, ...], ...]  # [pod][plane]
     tenants: tuple[Tenant, ...]
     queues: Queues = Queues()
+    super_spines: tuple[tuple[str, ...], ...] = ()  # [plane][position]
+    given: Given = field(default_factory=Given)
 
     @cached_property
     def vm_index(self) -> dict[str, int]:
@@ -42,3 +48,67 @@ class Fabric:
 
     def tenant_of(self, vm: int) -> Tenant:
         return self.tenants[self.topology.vm_tenant[vm]]
+
+    @cached_property
+    def host_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.hosts)}
+
+    @cached_property
+    def links(self) -> dict[Link, float]:
+        """The rate of every cable. A spine's links to its super-spines count as equal."""
+        t, links = self.topology, {}
+        for host, leaf, mbps in zip(self.hosts, t.host_leaf, t.host_mbps, strict=True):
+            links[host, self.leaves[leaf]] = float(mbps)
+        for name, pod, uplinks in zip(self.leaves, t.leaf_pod, t.uplink_mbps, strict=True):
+            links |= {(name, s): float(m) for s, m in zip(self.spines[pod], uplinks, strict=True)}
+        for plane, supers in enumerate(self.super_spines):
+            for pod, spines in enumerate(self.spines):
+                each = float(t.core_mbps[pod, plane]) / len(supers)
+                links |= {(spines[plane], name): each for name in supers}
+        return links
+
+    def link_between(self, one: str, other: str) -> Link:
+        for link in ((one, other), (other, one)):
+            if link in self.links:
+                return link
+        raise InputError(f"no link joins {one!r} and {other!r}")
+
+    def topology_with(self, changed: dict[Link, float]) -> Topology:
+        """The topology with some links at another rate; 0 is down."""
+        t = self.topology
+        if not changed:
+            return t
+        hosts, uplinks, core = t.host_mbps.copy(), t.uplink_mbps.copy(), t.core_mbps.copy()
+        for (lower, upper), mbps in changed.items():
+            if lower in self.host_index:
+                hosts[self.host_index[lower]] = mbps
+            elif lower in self.leaves:
+                uplinks[self.leaves.index(lower), self.spine_place[upper][1]] = mbps
+        rates = self.links | changed
+        for spine, (pod, plane) in self.spine_place.items() if self.super_spines else ():
+            # A hash spreads evenly over the links that are up, so the slowest sets the pace.
+            up = [rates[spine, name] for name in self.super_spines[plane] if rates[spine, name]]
+            core[pod, plane] = len(up) * min(up, default=0.0)
+        return replace(t, host_mbps=hosts, uplink_mbps=uplinks, core_mbps=core)
+
+    @cached_property
+    def spine_place(self) -> dict[str, tuple[int, int]]:
+        """Each spine's pod and plane."""
+        return {
+            name: (pod, plane)
+            for pod, names in enumerate(self.spines)
+            for plane, name in enumerate(names)
+        }
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        hosts = (self.hosts[host] for host in self.topology.vm_host)
+        vm_host = dict(zip(self.vms, hosts, strict=True))
+        neighbours = {host: [TUNNEL] for host in self.hosts}
+        for vm, host in vm_host.items():
+            neighbours[host].append(vm)
+        for lower, upper in self.links:
+            neighbours.setdefault(upper, []).append(lower)
+            if lower not in self.host_index:
+                neighbours.setdefault(lower, []).append(upper)
+        return derive(self.given, vm_host, neighbours)
