@@ -1,0 +1,158 @@
+"""The control loop as functions of data. Real switches and the fluid simulator both drive it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairhose.allocation.problem import Allocation, Objective, Problem, build_problem
+from fairhose.allocation.promises import broken_promises
+from fairhose.allocation.solve import allocate
+from fairhose.controller import routing
+from fairhose.controller.demand import Estimates, Usage, estimate
+from fairhose.controller.keys import Keys, ends, find, pair_keys, take
+from fairhose.controller.limits import Limits, limits_for
+from fairhose.errors import InputError, UnavailableError
+from fairhose.fabric.model import Fabric
+from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
+
+_OVERBOOKED = 1.025  # half way into the default headroom
+
+
+@dataclass(frozen=True)
+class Policy:
+    objective: Objective = "fair"
+    headroom: float = 0.05
+    routed: bool = True  # False where something else forwards, and is taken to spread evenly
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """One interval's problem, and the inputs from which a server builds the same one."""
+
+    topology: Topology
+    demands: Demands
+    routes: Routes | None
+    policy: Policy
+    problem: Problem
+    prices: Floats | None
+
+
+Allocator = Callable[[Question], Allocation]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    keys: Keys
+    question: Question
+    allocation: Allocation
+    fallback: str | None  # why the local price rule answered instead of the allocator
+    refitted: bool  # whether routes moved to restore a minimum
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    topology: Topology  # with links at their present rates
+    estimates: Estimates
+    routes: Routes
+    limits: Limits
+    drained: frozenset[routing.Spine] = frozenset()
+    plan: Plan | None = None
+
+    @classmethod
+    def start(cls, topology: Topology) -> "State":
+        routes = routing.no_routes(topology.planes)
+        return cls(topology, Estimates.none(), routes, Limits.none(topology.vm_min))
+
+    @property
+    def usable(self) -> Topology:
+        """The links that routes may use."""
+        return routing.without_spines(self.topology, self.drained)
+
+
+def local_rule(question: Question) -> Allocation:
+    return allocate(question.problem, question.policy.objective, prices=question.prices)
+
+
+def step(state: State, usage: Usage, allocator: Allocator, policy: Policy) -> State:
+    """One interval: what to install is in the new state's `limits` and `routes`."""
+    return replan(observe(state, usage), allocator, policy)
+
+
+def observe(state: State, usage: Usage) -> State:
+    congested = np.empty(0, np.int64)
+    if plan := state.plan:
+        problem = plan.question.problem
+        load = problem.link_load(take(usage.sent_mbps, *find(usage.keys, plan.keys), 0.0))
+        congested = plan.keys[problem.path_min(_OVERBOOKED * problem.capacity - load) < 0]
+    return replace(state, estimates=estimate(state.estimates, usage, state.topology, congested))
+
+
+def replan(state: State, allocator: Allocator, policy: Policy) -> State:
+    """New routes and limits for the present estimates. No answer is trusted unchecked."""
+    topology, demands = state.usable, state.estimates.demands()
+    routes = placed = None
+    if policy.routed:
+        routes = placed = routing.routes_for(topology, demands.src, demands.dst, state.routes)
+    problem = build_problem(topology, demands, routes, policy.headroom)
+    if placed is not None and problem.shortfall_mbps(problem.floor) > 0:
+        needed = routing.per_route(topology, placed, demands.src, demands.dst, problem.promised)
+        routes = routing.fit_floors(topology, placed, needed)
+        if routes is not placed:
+            problem = build_problem(topology, demands, routes, policy.headroom)
+
+    prices = state.plan.allocation.prices if state.plan else None
+    question = Question(topology, demands, routes, policy, problem, prices)
+    try:
+        allocation = allocator(question)
+        fallback = "; ".join(broken_promises(problem, allocation.rate)) or None
+    except (InputError, UnavailableError) as error:
+        fallback = str(error)
+    if fallback is not None:
+        allocation = local_rule(question)
+
+    keys = state.estimates.keys
+    return replace(
+        state,
+        routes=state.routes if routes is None else routes,
+        limits=limits_for(keys, problem, allocation.rate, state.limits),
+        plan=Plan(keys, question, allocation, fallback, refitted=routes is not placed),
+    )
+
+
+def with_links(state: State, topology: Topology) -> State:
+    """The state after links changed their rates or went down, with its routes repaired."""
+    state = replace(state, topology=topology)
+    return replace(state, routes=routing.repaired(state.usable, state.routes))
+
+
+def carried_over(state: State, old: Fabric, new: Fabric, topology: Topology) -> State:
+    """The state for an edited fabric. VMs, hosts and spines are recognised by name."""
+    vm = np.array([new.vm_index.get(name, -1) for name in old.vms], np.int32)
+    keys, rows = _renumbered(state.estimates.keys, vm, topology.vm_tenant, together=True)
+    estimates = replace(state.estimates.rows(rows), keys=keys)
+
+    keys, rows = _renumbered(state.limits.keys, vm, topology.vm_tenant, together=True)
+    limits = Limits(keys, state.limits.mbps[rows], state.limits.floor_mbps[rows], topology.vm_min)
+
+    routes = routing.no_routes(topology.planes)
+    if old.spines == new.spines:
+        host = np.array([new.host_index.get(name, -1) for name in old.hosts], np.int32)
+        known = routing.route_keys(state.routes)
+        keys, rows = _renumbered(known, host, topology.host_leaf, together=False)
+        routes = Routes(*ends(keys), state.routes.share[rows])
+    names = {old.spines[pod][plane] for pod, plane in state.drained}
+    drained = frozenset(place for name, place in new.spine_place.items() if name in names)
+    return with_links(State(topology, estimates, routes, limits, drained), topology)
+
+
+def _renumbered(
+    keys: Keys, number: Indices, group: Indices, together: bool
+) -> tuple[Keys, np.ndarray]:
+    """The new keys and the old rows of the pairs that remain, inside a group or across two."""
+    src, dst = (number[end] for end in ends(keys))
+    rows = np.flatnonzero((src >= 0) & (dst >= 0))
+    rows = rows[(group[src[rows]] == group[dst[rows]]) == together]
+    renumbered = pair_keys(src[rows], dst[rows])
+    order = np.argsort(renumbered)
+    return renumbered[order], rows[order]
