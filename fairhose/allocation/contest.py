@@ -1,0 +1,68 @@
+"""What is left to decide once the floors are set: who gets the spare capacity of crowded links."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairhose.allocation import passes
+from fairhose.allocation.passes import kernel
+from fairhose.allocation.problem import ROUNDING, Problem
+from fairhose.fabric.paths import Paths
+from fairhose.fabric.topology import Flags, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """Choose `0 <= extra <= room`, on top of the floors, with `link_load(extra) <= spare`.
+
+    A link that can carry all of its pairs' room never has a price, and is left out.
+    """
+
+    floor: Floats  # [pairs]
+    room: Floats  # [pairs]: what demand and the narrowest link allow above the floor
+    weight: Floats  # [pairs]
+    contested: Flags  # [the problem's links]
+    paths: Paths  # over contested links, like the arrays below
+    capacity: Floats  # [links]
+    spare: Floats  # [links]
+    offered: Floats  # [links]: the load of every pair's room
+    link_weight: Floats  # [links]: the load of the weights
+    link_pairs: Floats  # [links]: how many pairs cross, each counted by its fraction
+    mean_fraction: Floats  # [links]
+
+
+def find_contest(problem: Problem) -> Contest:
+    spare = np.where(problem.spare > ROUNDING * problem.capacity, problem.spare, 0)
+    room, sums = _survey(problem.paths, spare, problem.demand, problem.floor, problem.weight)
+    contested = sums[:, 0] > spare * (1 + ROUNDING)
+    offered, link_weight, link_pairs, squared = np.ascontiguousarray(sums[contested].T)
+    return Contest(
+        floor=problem.floor,
+        room=room,
+        weight=problem.weight,
+        contested=contested,
+        paths=passes.restrict(problem.paths, contested),
+        capacity=problem.capacity[contested],
+        spare=spare[contested],
+        offered=offered,
+        link_weight=link_weight,
+        link_pairs=link_pairs,
+        mean_fraction=squared / offered,
+    )
+
+
+@kernel
+def _survey(
+    paths: Paths, spare: Floats, demand: Floats, floor: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    """Each pair's room; and per link, the sums that `Contest` holds."""
+    head, trunk, tail = paths.head, paths.trunk, paths.tail
+    narrowest = passes.segment_min(paths, spare, True)
+    room, sums = np.empty(len(head)), np.zeros((len(narrowest), 4))
+    for pair in range(len(head)):
+        h, k, t = head[pair], trunk[pair], tail[pair]
+        space = min(demand[pair] - floor[pair], narrowest[h], narrowest[k], narrowest[t])
+        room[pair] = space
+        takes_part = 1.0 if space > 0 else 0.0
+        passes.add_on_path(sums, h, k, t, (space, weight[pair] * takes_part, takes_part, space))
+    return room, passes.link_sums(paths, sums)

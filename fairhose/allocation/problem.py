@@ -1,0 +1,149 @@
+"""One interval's allocation problem as arrays, and the form of its answer. Rates are Mbit/s."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from fairhose.allocation import passes
+from fairhose.allocation.checks import checked_demands, checked_routes, checked_topology
+from fairhose.allocation.floors import hose_floors, split_minimums
+from fairhose.errors import InputError
+from fairhose.fabric.paths import Paths, trace_paths
+from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
+
+Objective = Literal["fair", "throughput"]
+OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+
+BIT_PER_SECOND = 1e-6
+ROUNDING = 1e-9  # relative
+_FLOOR_TOLERANCE = 2e-3
+_BEST_EFFORT_WEIGHT = 1e-3  # of a VM with no minimum, relative to the smallest minimum
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Choose `floor <= rate <= demand` with `link_load(rate) <= capacity`."""
+
+    topology: Topology
+    src: Indices  # [pairs]
+    dst: Indices  # [pairs]
+    demand: Floats  # [pairs]
+    weight: Floats  # [pairs]: out + in
+    share: Floats  # [pairs]: min(out, in)
+    promised: Floats  # [pairs]: the floors if every link could carry them
+    floor: Floats  # [pairs]
+    capacity: Floats  # [links], after headroom
+    spare: Floats  # [links]: what the floors leave of the capacity
+    paths: Paths
+
+    def link_load(self, per_pair: Floats) -> Floats:
+        """For each link, the sum over its pairs of value times fraction."""
+        return passes.link_load(self.paths, _vector(per_pair, len(self.demand), "pair"))
+
+    def path_min(self, per_link: Floats) -> Floats:
+        """For each pair, the least value among the links that it crosses."""
+        return passes.path_min(self.paths, _vector(per_link, len(self.capacity), "link"), False)
+
+    def value(self, rate: Floats, objective: Objective) -> float:
+        """The objective. Under `fair`, a pair without a rate counts as one bit per second."""
+        rate = _vector(rate, len(self.demand), "pair")
+        if checked_objective(objective) == "throughput":
+            return float(rate.sum())
+        return float((self.weight * np.log(np.maximum(rate, BIT_PER_SECOND))).sum())
+
+    def shortfall_mbps(self, rate: Floats) -> float:
+        """How far the pairs together fall below the floors that they were promised."""
+        if self.floor is self.promised:
+            return 0.0
+        return float(np.maximum(self.promised - rate, 0).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """Rates that keep the promises, and how far from the optimum they can at most be.
+
+    Under `throughput`, the total rate is at least `1 - gap` of the optimum. Under `fair`, the
+    weighted geometric mean of the rates is at least `exp(-gap)` of the optimum's.
+    """
+
+    rate: Floats  # [pairs]
+    prices: Floats  # [links]: the next interval's starting point
+    gap: float
+    rounds: int
+    shortfall_mbps: float
+    solver: str
+
+
+def build_problem(
+    topology: Topology, demands: Demands, routes: Routes | None = None, headroom: float = 0.0
+) -> Problem:
+    """Pairs keep their order. `headroom` of each physical link stays free unless floors need it."""
+    if not 0 <= headroom < 1:
+        raise InputError(f"headroom is {headroom}, but must be at least 0 and below 1")
+    topology = checked_topology(topology)
+    demands = checked_demands(demands, topology)
+    if routes is not None:
+        routes = checked_routes(routes, topology)
+    paths, link_mbps = trace_paths(topology, demands, routes)
+
+    pairs = demands.src.view(np.uint32), demands.dst.view(np.uint32), demands.mbps
+    share, weight = split_minimums(*pairs, topology.vm_min, _vm_weights(topology.vm_min))
+    tolerance = tightened(_FLOOR_TOLERANCE, len(share))
+    promised = hose_floors(*pairs, share, topology.vm_min, tolerance)
+    floor, floor_load = _fit_floors(paths, promised, link_mbps)
+
+    capacity = link_mbps.copy()
+    capacity[2 * len(topology.vm_max) :] *= 1 - headroom
+    capacity = np.maximum(capacity, np.minimum(floor_load, link_mbps))
+    return Problem(
+        topology=topology,
+        src=demands.src,
+        dst=demands.dst,
+        demand=demands.mbps,
+        weight=weight,
+        share=share,
+        promised=promised,
+        floor=floor,
+        capacity=capacity,
+        spare=np.maximum(capacity - floor_load, 0),
+        paths=paths,
+    )
+
+
+def tightened(tolerance: float, pairs: int) -> float:
+    """Small problems are solved more exactly: it costs little, and one pair's error shows."""
+    return tolerance * min(max(pairs / 20_000, 1e-3), 1)
+
+
+def checked_objective(name: str) -> Objective:
+    if name not in OBJECTIVES:
+        raise InputError(f"unknown objective {name!r}: choose {' or '.join(OBJECTIVES)}")
+    return name
+
+
+def _vm_weights(vm_min: Floats) -> Floats:
+    guaranteed = vm_min > 0
+    if guaranteed.all():
+        return vm_min
+    least = vm_min[guaranteed].min() if guaranteed.any() else 1.0
+    return np.where(guaranteed, vm_min, least * _BEST_EFFORT_WEIGHT)
+
+
+def _fit_floors(paths: Paths, promised: Floats, link_mbps: Floats) -> tuple[Floats, Floats]:
+    """Floors that the links can carry, and their load."""
+    load = passes.link_load(paths, promised)
+    if (load <= link_mbps * (1 + ROUNDING)).all():
+        return promised, load
+    # Pairs that are cut off go first, so that they do not shrink the floors of others.
+    floor = promised * (passes.path_min(paths, link_mbps, False) > 0)
+    load = passes.link_load(paths, floor)
+    fits = np.divide(link_mbps, load, out=np.ones(len(load)), where=load > link_mbps)
+    floor *= passes.path_min(paths, fits, False)
+    return floor, passes.link_load(paths, floor)
+
+
+def _vector(values: Floats, size: int, item: str) -> Floats:
+    if np.shape(values) != (size,):
+        raise InputError(f"expected one value per {item} ({size}), got shape {np.shape(values)}")
+    return np.require(values, np.float64, ("C", "A", "W"))

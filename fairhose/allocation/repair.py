@@ -1,0 +1,86 @@
+"""From any proposed rates to rates that fit, with no usable capacity left over."""
+
+import numpy as np
+
+from fairhose.allocation import passes
+from fairhose.allocation.contest import Contest
+from fairhose.allocation.passes import kernel
+from fairhose.allocation.problem import ROUNDING
+from fairhose.fabric.paths import Numbers, Paths
+from fairhose.fabric.topology import Floats
+
+
+def repair(contest: Contest, extra: Floats, load: Floats, growth: float) -> Floats:
+    """Scales each pair down by its most overloaded link, and hands out what that frees.
+
+    `extra` lies between 0 and the room, and `load` is its load. So that the first pairs in line
+    do not take all that is freed, each may first add only `growth` of its rate.
+    """
+    fitted, free = _scale_down(contest.paths, extra, load, contest.spare)
+    order = np.arange(len(extra), dtype=np.uint32)
+    if growth:
+        order = fill(contest, fitted, free, order, growth)
+    fill(contest, fitted, free, order)
+    return fitted
+
+
+def fill(
+    contest: Contest, extra: Floats, free: Floats, order: Numbers, growth: float = np.inf
+) -> Numbers:
+    """Raises pairs in `order` out of `free`, in place. Returns those that could rise further."""
+    full = ROUNDING * contest.capacity
+    return _fill(contest.paths, contest.floor, contest.room, extra, free, full, order, growth)
+
+
+@kernel
+def _scale_down(paths: Paths, extra: Floats, load: Floats, spare: Floats) -> tuple[Floats, Floats]:
+    head, trunk, tail = paths.head, paths.trunk, paths.tail
+    fits = passes.segment_min(paths, spare / np.maximum(load, spare), False)
+    fitted = np.empty(len(extra))
+    for pair in range(len(extra)):
+        fitted[pair] = extra[pair] * min(fits[head[pair]], fits[trunk[pair]], fits[tail[pair]], 1.0)
+    return fitted, spare - passes.link_load(paths, fitted)
+
+
+@kernel
+def _fill(
+    paths: Paths,
+    floor: Floats,
+    room: Floats,
+    extra: Floats,
+    free: Floats,
+    full: Floats,
+    order: Numbers,
+    growth: float,
+) -> Numbers:
+    head, trunk, tail, start = paths.head, paths.trunk, paths.tail, paths.start
+    link, fraction = paths.link, paths.fraction
+    is_open = passes.segment_min(paths, free - full, False) > 0
+    unfinished, count = np.empty(len(order), np.uint32), 0
+    for pair in order:
+        segments = head[pair], trunk[pair], tail[pair]
+        if not (
+            is_open[segments[0]]
+            & is_open[segments[1]]
+            & is_open[segments[2]]
+            & (extra[pair] < room[pair])
+        ):
+            continue
+        step = room[pair] - extra[pair]
+        for segment in segments:
+            for entry in range(start[segment], start[segment + 1]):
+                if free[link[entry]] <= full[link[entry]]:
+                    is_open[segment], step = False, 0.0
+                elif free[link[entry]] < step * fraction[entry]:
+                    step = free[link[entry]] / fraction[entry]
+        if step == 0:
+            continue
+        if step > growth * (floor[pair] + extra[pair]):
+            step = growth * (floor[pair] + extra[pair])
+            unfinished[count] = pair
+            count += 1
+        extra[pair] += step
+        for segment in segments:
+            for entry in range(start[segment], start[segment + 1]):
+                free[link[entry]] -= step * fraction[entry]
+    return unfinished[:count]

@@ -1,0 +1,170 @@
+"""How links move their prices.
+
+A link reads its signals, which have no unit, and a rule turns them into three gains:
+
+    price += unit * (gain[0] * pressure + gain[1] * last pressure) + gain[2] * last move
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhose.allocation.markets import TINY, Market, Response
+from fairhose.allocation.passes import kernel
+from fairhose.allocation.problem import Objective
+from fairhose.fabric.topology import Floats
+
+Table = NDArray[np.float32]  # [rows, links]
+
+# The rows of the signals.
+PRESSURE = 0  # -1 to 1: overload / (elastic load + |overload|)
+LAST_PRESSURE = 1
+AGREEMENT = 2  # -1 to 1: whether the two pressures are alike or opposed
+GROWTH = 3  # -1 to 1: whether the pressure has shrunk or grown
+URGENCY = 4  # 0 to 1: the pressure's size, spread out near 0
+MOVE = 5  # -1 to 1: the last move, in units
+ALIGNMENT = 6  # -1 to 1: whether the last move and the pressure are alike or opposed
+SHARE = 7
+ELASTICITY = 8  # 0 to 1: elastic load against capacity
+LEVEL = 9  # 0 to 1: the price against the link's scale
+FIT = 10  # 0 to 1: spare capacity against offered load
+SPARSITY = 11  # 0 to 1: high where few pairs cross
+WARM = 12  # 1 if the prices came from the last interval
+SIGNALS, GAINS = 13, 3
+
+MOST_FALL, MOST_RISE = 0.9, 8.0  # of a price in one round, in units
+QUIET = 1e-12
+
+
+class Rule(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def start(self, objective: Objective, links: int) -> Callable[[Table], Table]:
+        """A function from one round's signals to its gains. It may keep state for each link."""
+
+
+class Pricing:
+    """The links' side of the price rounds."""
+
+    def __init__(
+        self, market: Market, gains: Callable[[Table], Table], prices: Floats, warm: bool
+    ) -> None:
+        self.prices = prices
+        self._market, self._gains = market, gains
+        self._move = np.zeros(len(prices))
+        self._signals = opening_signals(market, warm)
+
+    def advance(self, response: Response) -> None:
+        contest, signals = self._market.contest, self._signals
+        _observe(
+            signals,
+            response,
+            contest.spare,
+            contest.capacity,
+            self.prices,
+            self._market.scale,
+            self._move,
+        )
+        self.prices = _step(self.prices, self._move, response.unit, signals, self._gains(signals))
+
+
+def opening_signals(market: Market, warm: bool) -> Table:
+    contest = market.contest
+    signals = np.zeros((SIGNALS, len(contest.spare)), np.float32)
+    signals[FIT] = contest.spare / contest.offered
+    signals[SPARSITY] = (1 + contest.link_pairs) ** -0.25
+    signals[WARM] = warm
+    return signals
+
+
+class Constants(NamedTuple):
+    """A damped Newton step with momentum. A link that oscillates trusts its steps less."""
+
+    base: float
+    per_share: float
+    per_pressure: float
+    damping: float
+    momentum: float
+    braking: float  # the momentum while the pressure opposes it
+    shrink: float
+    regrow: float
+
+
+@dataclass(frozen=True)
+class FixedRule:
+    constants: dict[Objective, Constants]
+    name: str = "prices"
+
+    def start(self, objective: Objective, links: int) -> Callable[[Table], Table]:
+        trust = np.ones(links)
+        return lambda signals: _fixed_gains(signals, trust, self.constants[objective])
+
+
+FIXED_RULE = FixedRule(
+    {
+        "fair": Constants(0.2, 1.0, 0.5, 0.0, 0.3, 0.0, 0.5, 1.3),
+        "throughput": Constants(0.05, 0.9, 0.0, 0.5, 0.1, 0.0, 0.7, 1.2),
+    }
+)
+
+
+@kernel
+def _fixed_gains(signals: Table, trust: Floats, constants: Constants) -> Table:
+    gains = np.empty((GAINS, len(trust)), np.float32)
+    for link in range(len(trust)):
+        factor = constants.shrink if signals[AGREEMENT, link] < -0.7 else constants.regrow
+        trust[link] = min(max(trust[link] * factor, 1e-6), 1.0)
+        gain = trust[link] * (constants.base + constants.per_share * signals[SHARE, link])
+        gains[0, link] = gain * (1 + constants.per_pressure * signals[PRESSURE, link])
+        gains[1, link] = -gain * constants.damping
+        aligned = signals[ALIGNMENT, link] > 0
+        gains[2, link] = constants.momentum if aligned else constants.braking
+    return gains
+
+
+@kernel
+def _observe(
+    signals: Table,
+    response: Response,
+    spare: Floats,
+    capacity: Floats,
+    prices: Floats,
+    scale: Floats,
+    move: Floats,
+) -> None:
+    load, elastic, unit, share = response
+    for link in range(len(spare)):
+        excess = load[link] - spare[link]
+        now = excess / (elastic[link] + abs(excess) + 1e-6 * capacity[link])
+        last = signals[PRESSURE, link]
+        moved = move[link] / (unit[link] + abs(move[link]) + TINY)
+        signals[PRESSURE, link], signals[LAST_PRESSURE, link] = now, last
+        signals[AGREEMENT, link] = 2 * now * last / (now * now + last * last + QUIET)
+        signals[GROWTH, link] = (now * now - last * last) / (now * now + last * last + QUIET)
+        signals[URGENCY, link] = abs(now) / (abs(now) + 0.03)
+        signals[MOVE, link] = moved
+        signals[ALIGNMENT, link] = 2 * now * moved / (now * now + moved * moved + QUIET)
+        signals[SHARE, link] = share[link]
+        signals[ELASTICITY, link] = elastic[link] / (elastic[link] + capacity[link])
+        signals[LEVEL, link] = prices[link] / (prices[link] + scale[link])
+
+
+@kernel
+def _step(prices: Floats, move: Floats, unit: Floats, signals: Table, gains: Table) -> Floats:
+    """The next prices: never negative, and unchanged where a gain is not a number."""
+    moved = np.empty(len(prices))
+    for link in range(len(prices)):
+        push = (
+            gains[0, link] * signals[PRESSURE, link] + gains[1, link] * signals[LAST_PRESSURE, link]
+        )
+        change = unit[link] * push + gains[2, link] * move[link]
+        if np.isnan(change):
+            change = 0.0
+        change = min(max(change, -MOST_FALL * unit[link]), MOST_RISE * unit[link])
+        moved[link] = min(max(prices[link] + change, 0.0), 1e50)
+        move[link] = moved[link] - prices[link]
+    return moved

@@ -1,0 +1,152 @@
+"""Price rounds, until the answer is provably close to the optimum or time runs out."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from fairhose.allocation import passes
+from fairhose.allocation.contest import Contest, find_contest
+from fairhose.allocation.markets import MARKETS, Market
+from fairhose.allocation.problem import (
+    OBJECTIVES,
+    Allocation,
+    Objective,
+    Problem,
+    build_problem,
+    checked_objective,
+    tightened,
+)
+from fairhose.allocation.repair import repair
+from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
+from fairhose.fabric.topology import Demands, Floats, Topology
+
+# From the problem, the objective, the last interval's prices and a deadline in seconds.
+Solver = Callable[[Problem, Objective, Floats | None, float], Allocation]
+
+MOST_ROUNDS = 2000
+_PATIENCE = 12  # rounds without progress before the fixed rule takes over
+_PROGRESS = 0.8
+
+
+def allocate(
+    problem: Problem,
+    objective: Objective = "fair",
+    rule: Rule = FIXED_RULE,
+    prices: Floats | None = None,
+    deadline_s: float = math.inf,
+) -> Allocation:
+    """Rates that keep the promises whatever `rule` and `prices` hold.
+
+    `prices` are those of an earlier answer. No round starts later than `deadline_s` seconds
+    from now, but there is always one, and the repair.
+    """
+    stop = time.monotonic() + deadline_s
+    contest = find_contest(problem)
+    if not contest.paths.links:
+        checked_objective(objective)
+        return _answer(problem, contest, contest.room, np.zeros(0), 0.0, 0, rule.name)
+    market = MARKETS[checked_objective(objective)](contest)
+    pricing = _open(market, rule, objective, _carried_over(prices, market))
+    target = trigger = tightened(market.target_gap, len(contest.room))
+    solver, least, progressed = rule.name, math.inf, 0
+    provisional = rule is not FIXED_RULE or prices is not None
+
+    for rounds in range(1, MOST_ROUNDS + 1):
+        response = market.respond(pricing.prices)
+        residual = market.residual(response)
+        last = rounds == MOST_ROUNDS or time.monotonic() >= stop
+        if residual <= trigger or last:
+            extra = repair(contest, market.extra, response.load, market.refill_growth)
+            gap = market.gap(extra)
+            if gap <= target or last:
+                break
+            trigger = residual * min(target / gap, _PROGRESS)
+        if residual < _PROGRESS * least:
+            least, progressed = residual, rounds
+        if provisional and rounds - progressed >= _PATIENCE + rounds // 2:
+            provisional = False
+            solver = rule.name if rule is FIXED_RULE else f"{rule.name}+{FIXED_RULE.name}"
+            pricing = _open(market, FIXED_RULE, objective, None)
+        else:
+            pricing.advance(response)
+    return _answer(problem, contest, extra, pricing.prices, gap, rounds, solver)
+
+
+def settle(
+    problem: Problem,
+    objective: Objective,
+    rate: Floats,
+    prices: Floats | None,
+    solver: str,
+) -> Allocation:
+    """Puts another solver's rates, whatever they hold, through the same repair and bound."""
+    contest = find_contest(problem)
+    market = MARKETS[checked_objective(objective)](contest)
+    extra = np.clip(np.nan_to_num(rate - problem.floor), 0, contest.room)
+    extra = repair(contest, extra, passes.link_load(contest.paths, extra), market.refill_growth)
+    proof = _carried_over(prices, market)
+    proof = market.opening_prices if proof is None else proof
+    market.respond(proof)
+    return _answer(problem, contest, extra, proof, market.gap(extra), 0, solver)
+
+
+def solver_of(rule: Rule) -> Solver:
+    return lambda problem, objective, prices, deadline_s: allocate(
+        problem, objective, rule, prices, deadline_s
+    )
+
+
+def warm_up(solver: Solver | None = None) -> None:
+    """Compiles or loads the kernels of `solver`, or of the fixed rule, so that no deadline pays."""
+    zero, one = np.zeros(1, np.int32), np.ones(1)
+    host = np.array([0, 0, 1], np.int32)
+    topology = Topology(
+        vm_host=host,
+        vm_tenant=zero.repeat(3),
+        vm_min=0.1 * one.repeat(3),
+        vm_max=one.repeat(3),
+        host_leaf=zero.repeat(2),
+        host_mbps=one.repeat(2),
+        leaf_pod=zero,
+        uplink_mbps=one[None],
+        core_mbps=one[None],
+    )
+    demands = Demands(np.arange(2, dtype=np.int32), np.full(2, 2, np.int32), one.repeat(2))
+    problem = build_problem(topology, demands)
+    problem.path_min(problem.capacity)
+    for objective in OBJECTIVES:
+        (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)
+
+
+def _open(market: Market, rule: Rule, objective: Objective, prices: Floats | None) -> Pricing:
+    gains = rule.start(objective, len(market.scale))
+    if prices is None:
+        return Pricing(market, gains, market.opening_prices, warm=False)
+    return Pricing(market, gains, prices, warm=True)
+
+
+def _carried_over(prices: Floats | None, market: Market) -> Floats | None:
+    """Earlier prices of the contested links, if they can be prices of this problem."""
+    contested = market.contest.contested
+    if prices is None or np.shape(prices) != contested.shape:
+        return None
+    kept = np.asarray(prices, np.float64)[contested]
+    return kept if kept.any() and ((kept >= 0) & (kept <= 1e9 * market.scale)).all() else None
+
+
+def _answer(
+    problem: Problem,
+    contest: Contest,
+    extra: Floats,
+    prices: Floats,
+    gap: float,
+    rounds: int,
+    solver: str,
+) -> Allocation:
+    rate = problem.floor + extra
+    np.minimum(rate, problem.demand, out=rate)
+    every_price = np.zeros(len(problem.capacity))
+    every_price[contest.contested] = prices
+    return Allocation(rate, every_price, gap, rounds, problem.shortfall_mbps(rate), solver)

@@ -1,0 +1,122 @@
+"""The Python client of `fairhose serve`. One client may be shared by threads."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Self
+
+import grpc
+import numpy as np
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from fairhose.allocation.problem import Allocation, Objective
+from fairhose.errors import InputError, UnavailableError
+from fairhose.fabric.demands import pair_of
+from fairhose.fabric.model import Fabric
+from fairhose.fabric.topology import Demands, Floats, Routes, Topology
+from fairhose.proto import allocation as wire
+from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, connect
+
+__all__ = ["Client", "Tls"]
+
+DEFAULT_TIMEOUT_S = 120.0
+
+
+class Client:
+    """Calls raise `InputError` if the request is refused, and `UnavailableError` otherwise."""
+
+    def __init__(self, target: str = DEFAULT_TARGET, tls: Tls | None = None) -> None:
+        self.target = target
+        self._channel = connect(target, tls)
+        self._allocate: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
+            f"/{wire.SERVICE}/Allocate"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def wait_ready(self, timeout_s: float = 30.0) -> None:
+        """Returns once a server reports that it is healthy."""
+        check = health_pb2_grpc.HealthStub(self._channel).Check
+        try:
+            reply = check(health_pb2.HealthCheckRequest(), timeout=timeout_s, wait_for_ready=True)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        if reply.status != health_pb2.HealthCheckResponse.SERVING:
+            raise UnavailableError(f"the server at {self.target} is shutting down")
+
+    def allocate(
+        self,
+        fabric: Topology | Fabric,
+        demands: Demands,
+        *,
+        routes: Routes | None = None,
+        objective: Objective = "fair",
+        solver: str = "gnn",
+        headroom: float = 0.0,
+        prices: Floats | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> Allocation:
+        """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds."""
+        topology = fabric.topology if isinstance(fabric, Fabric) else fabric
+        request = wire.Request(
+            topology.digest, demands, routes, objective, solver, headroom, prices
+        )
+        stop = time.monotonic() + timeout_s
+        try:
+            try:
+                reply = self._allocate(_within_limit(request), timeout=timeout_s)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.NOT_FOUND:
+                    raise
+                whole = _within_limit(replace(request, topology=topology))
+                reply = self._allocate(whole, timeout=stop - time.monotonic())
+            allocation = wire.decode_allocation(reply)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        except DecodeError:
+            raise UnavailableError(f"the server at {self.target} sent a malformed reply") from None
+        if len(allocation.rate) != len(demands.src):
+            sizes = f"{len(allocation.rate)} rates for {len(demands.src)} pairs"
+            raise UnavailableError(f"the server at {self.target} sent {sizes}")
+        return allocation
+
+    def rates(
+        self,
+        fabric: Fabric,
+        demand_mbps: Mapping[tuple[str, str], float],
+        *,
+        objective: Objective = "fair",
+        solver: str = "gnn",
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> dict[tuple[str, str], float]:
+        """`allocate` by VM name: from `{(src, dst): demand}` to `{(src, dst): rate}`, in Mbit/s."""
+        ends = np.array([pair_of(fabric, *pair) for pair in demand_mbps], np.int32).reshape(-1, 2)
+        demands = Demands(ends[:, 0], ends[:, 1], np.array(list(demand_mbps.values()), float))
+        allocation = self.allocate(
+            fabric, demands, objective=objective, solver=solver, timeout_s=timeout_s
+        )
+        return dict(zip(demand_mbps, allocation.rate.tolist(), strict=True))
+
+    def _failure(self, error: grpc.RpcError) -> Exception:
+        code, details = error.code(), error.details() or ""
+        too_large = code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details
+        if code == grpc.StatusCode.INVALID_ARGUMENT or too_large:
+            return InputError(f"the server at {self.target} refused the request: {details}")
+        return UnavailableError(f"no answer from the server at {self.target}: {details}")
+
+
+def _within_limit(request: wire.Request) -> bytes:
+    data = wire.encode_request(request)
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise InputError(
+            f"a request of {len(data):,} bytes is past the limit of {MAX_MESSAGE_BYTES:,}"
+        )
+    return data

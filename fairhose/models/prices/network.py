@@ -1,0 +1,161 @@
+"""The price GNN in PyTorch Geometric: the rounds of `allocation.solve`, made differentiable.
+
+The graph is bipartite. An edge joins a pair to a link that it crosses, and carries its fraction.
+One round is one layer, and all rounds share their weights:
+
+    links -> pairs   q = sum of fraction * price; the pair answers with a rate
+    pairs -> links   load, elastic load and its slope, which become the link's signals
+    on each link     gains, state = MLP(signals, state), and the gains move the price
+
+Only links keep a learned state, so the cost per pair is that of the fixed rule.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import MessagePassing
+
+from fairhose.allocation.markets import STRIDE
+from fairhose.allocation.problem import OBJECTIVES, Objective
+from fairhose.allocation.rules import (
+    FIT,
+    GAINS,
+    MOST_FALL,
+    MOST_RISE,
+    QUIET,
+    SHARE,
+)
+from fairhose.models.prices.rule import LAYERS, STATE
+from fairhose.models.weights import Tensors
+
+CROSSES = ("pair", "crosses", "link")
+_TINY = 1e-12  # graphs are scaled so that rates and weights are near 1
+
+
+class Round(NamedTuple):
+    prices: Tensor  # [links]
+    cost: Tensor  # [pairs]: q
+    extra: Tensor  # [pairs]
+    load: Tensor  # [links]
+    elastic: Tensor  # [links]
+    unit: Tensor  # [links]
+    share: Tensor  # [links]
+
+
+class FractionSum(MessagePassing):
+    """Sums a value per node over the edges, each weighted by its fraction."""
+
+    def forward(self, values: Tensor, edges: Tensor, fraction: Tensor, targets: int) -> Tensor:
+        size = (len(values), targets)
+        return self.propagate(edges, x=(values, None), fraction=fraction, size=size)
+
+    def message(self, x_j: Tensor, fraction: Tensor) -> Tensor:
+        return x_j * fraction
+
+
+class LinkUpdate(nn.Module):
+    """[links, SIGNALS] and [links, STATE] to [links, GAINS] and [links, STATE]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers = [nn.Linear(*shape) for shape in LAYERS]
+        self.layers = nn.ModuleList(layers)
+        # Start as a cautious fixed rule: one unit of each layer carries the share to the gain.
+        with torch.no_grad():
+            for layer, source in zip(layers, (SHARE, 0, 0), strict=True):
+                rows = GAINS if layer is layers[-1] else 1
+                layer.weight[:rows], layer.bias[:rows] = 0, 0
+                layer.weight[0, source] = 1
+            layers[-1].bias[:GAINS] = torch.tensor([0.1, -0.1, 0.1])
+
+    def forward(self, signals: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        first, second, last = self.layers
+        hidden = second(first(torch.cat([signals, state], dim=1)).relu()).relu()
+        gains, state = last(hidden).split([GAINS, STATE], dim=1)
+        return gains, functional.softsign(state)
+
+
+class PriceNetwork(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        for objective in OBJECTIVES:
+            self.add_module(objective, LinkUpdate())
+        self.total = FractionSum(aggr="sum", node_dim=0)
+
+    def tensors(self) -> Tensors:
+        return {name: value.numpy(force=True).copy() for name, value in self.state_dict().items()}
+
+    def forward(self, graph: HeteroData, objective: Objective, rounds: int) -> Iterator[Round]:
+        links, update = graph["link"], self.get_submodule(objective)
+        edges = graph[CROSSES].edge_index.flip(0)
+        respond = self._respond_fair if objective == "fair" else self._respond_throughput
+        prices, extra = links.prices, graph["pair"].reach
+        pressure, move = torch.zeros_like(prices), torch.zeros_like(prices)
+        state = prices.new_zeros(len(prices), STATE)
+        for _ in range(rounds):
+            cost = self.total(prices, edges, graph[CROSSES].fraction, len(extra))
+            now = respond(graph, prices, cost, extra)
+            yield now
+            signals = _signals(graph, now, pressure, move)
+            gains, state = update(signals, state)
+            push = gains[:, 0] * signals[:, 0] + gains[:, 1] * pressure
+            change = now.unit * push + gains[:, 2] * move
+            moved = (prices + change.clamp(-MOST_FALL * now.unit, MOST_RISE * now.unit)).relu()
+            prices, move, pressure, extra = moved, moved - prices, signals[:, 0], now.extra
+
+    def _load(self, graph: HeteroData, per_pair: Tensor, power: int = 1) -> Tensor:
+        edges = graph[CROSSES]
+        fraction = edges.fraction if power == 1 else edges.fraction**power
+        return self.total(per_pair, edges.edge_index, fraction, graph["link"].num_nodes)
+
+    def _respond_fair(self, graph: HeteroData, prices: Tensor, cost: Tensor, _: Tensor) -> Round:
+        pairs, links = graph["pair"], graph["link"]
+        inverse = 1 / (cost + _TINY)
+        wanted = pairs.weight * inverse - pairs.floor
+        extra = wanted.relu().minimum(pairs.room)
+        moving = (pairs.floor + extra) * (extra == wanted)
+        load, elastic = self._load(graph, extra), self._load(graph, moving)
+        slope = self._load(graph, moving * inverse, power=2)
+        stuck = torch.where(load > links.spare, prices.maximum(0.1 * links.scale), prices)
+        unit = torch.where(elastic > 0, elastic / (slope + _TINY), stuck)
+        unit = unit.maximum(1e-9 * links.scale)
+        return Round(prices, cost, extra, load, elastic, unit, (prices / unit).clamp(max=1))
+
+    def _respond_throughput(
+        self, graph: HeteroData, prices: Tensor, cost: Tensor, last: Tensor
+    ) -> Round:
+        pairs, links = graph["pair"], graph["link"]
+        stride = STRIDE * (pairs.reach + last)
+        wanted = last + stride * (1 - cost)
+        extra = wanted.relu().minimum(pairs.room)
+        load, elastic = self._load(graph, extra), self._load(graph, stride * (extra == wanted))
+        imbalance = (load - links.spare).abs()
+        share = (elastic + imbalance) / (self._load(graph, stride) + imbalance + _TINY)
+        return Round(prices, cost, extra, load, elastic, links.scale, share)
+
+
+def _signals(graph: HeteroData, now: Round, last: Tensor, move: Tensor) -> Tensor:
+    """[links, SIGNALS], in the order of `allocation.rules`."""
+    links = graph["link"]
+    excess = now.load - links.spare
+    pressure = excess / (now.elastic + excess.abs() + 1e-6 * links.capacity)
+    moved = move / (now.unit + move.abs() + _TINY)
+    # Ratios of two vanishing numbers have huge gradients, which would drown all others.
+    p, b, m = pressure.detach(), last.detach(), moved.detach()
+    changing = [
+        pressure,
+        last,
+        2 * p * b / (p * p + b * b + QUIET),
+        (p * p - b * b) / (p * p + b * b + QUIET),
+        p.abs() / (p.abs() + 0.03),
+        moved,
+        2 * p * m / (p * p + m * m + QUIET),
+        now.share,
+        now.elastic / (now.elastic + links.capacity),
+        now.prices / (now.prices + links.scale),
+    ]
+    return torch.cat([torch.stack(changing, dim=1), links.signals[:, FIT:]], dim=1)

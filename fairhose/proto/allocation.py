@@ -1,0 +1,140 @@
+"""Allocation requests and answers, to and from the wire."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fairhose.allocation.problem import OBJECTIVES, Allocation, Objective, checked_objective
+from fairhose.errors import InputError
+from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
+from fairhose.proto.packed import serialise
+from fairhose.proto.v1 import allocator_pb2 as wire
+
+SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Decoding gives arrays of the right types. `build_problem` checks what they hold."""
+
+    topology: Topology | str  # itself, or its digest
+    demands: Demands
+    routes: Routes | None
+    objective: Objective
+    solver: str
+    headroom: float
+    prices: Floats | None
+
+
+def encode_request(request: Request) -> bytes:
+    message = wire.AllocateRequest(
+        objective=f"OBJECTIVE_{checked_objective(request.objective).upper()}",
+        solver=request.solver,
+        headroom=request.headroom,
+    )
+    topology = None
+    if isinstance(request.topology, str):
+        message.topology_digest = request.topology
+    else:
+        head = wire.Topology(planes=request.topology.planes)
+        topology = serialise(head, **_arrays(request.topology))
+    return serialise(
+        message,
+        topology=topology,
+        src=request.demands.src,
+        dst=request.demands.dst,
+        demand_mbps=request.demands.mbps,
+        routes=serialise(wire.Routes(), **_arrays(request.routes)) if request.routes else None,
+        prices=request.prices,
+    )
+
+
+def decode_request(data: bytes) -> Request:
+    try:
+        message = wire.AllocateRequest.FromString(data)
+    except DecodeError:
+        raise InputError("the request is not a fairhose.v1.AllocateRequest") from None
+    if not (message.HasField("topology") or message.topology_digest):
+        raise InputError("the request needs a topology or a topology_digest")
+    if not 0 <= message.objective < len(OBJECTIVES):
+        raise InputError(f"unknown objective {message.objective}")
+    return Request(
+        topology=message.topology_digest or _topology(message.topology),
+        demands=Demands(_indices(message.src), _indices(message.dst), _floats(message.demand_mbps)),
+        routes=_routes(message.routes) if message.HasField("routes") else None,
+        objective=OBJECTIVES[message.objective],
+        solver=message.solver,
+        headroom=message.headroom,
+        prices=_floats(message.prices) if message.prices else None,
+    )
+
+
+def encode_allocation(allocation: Allocation, topology_digest: str) -> bytes:
+    message = wire.AllocateResponse(
+        gap=allocation.gap,
+        rounds=allocation.rounds,
+        shortfall_mbps=allocation.shortfall_mbps,
+        solver=allocation.solver,
+        topology_digest=topology_digest,
+    )
+    return serialise(message, rate_mbps=allocation.rate, prices=allocation.prices)
+
+
+def decode_allocation(data: bytes) -> Allocation:
+    message = wire.AllocateResponse.FromString(data)
+    return Allocation(
+        rate=_floats(message.rate_mbps),
+        prices=_floats(message.prices),
+        gap=message.gap,
+        rounds=message.rounds,
+        shortfall_mbps=message.shortfall_mbps,
+        solver=message.solver,
+    )
+
+
+def _arrays(record: Topology | Routes) -> dict[str, np.ndarray]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def _topology(message: wire.Topology) -> Topology:
+    if not message.planes:
+        raise InputError("topology.planes must be at least 1")
+    # A leaf-spine fabric may leave out its one pod.
+    leaves = len(message.uplink_mbps) // message.planes
+    uplinks = _rows("topology.uplink_mbps", message.uplink_mbps, leaves)
+    if not leaves or uplinks.shape[1] != message.planes:
+        raise InputError("topology.uplink_mbps needs one rate for each leaf and plane")
+    core = message.core_mbps or [0.0] * message.planes
+    return Topology(
+        vm_host=_indices(message.vm_host),
+        vm_tenant=_indices(message.vm_tenant),
+        vm_min=_floats(message.vm_min),
+        vm_max=_floats(message.vm_max),
+        host_leaf=_indices(message.host_leaf),
+        host_mbps=_floats(message.host_mbps),
+        leaf_pod=_indices(message.leaf_pod) if message.leaf_pod else np.zeros(leaves, np.int32),
+        uplink_mbps=uplinks,
+        core_mbps=_rows("topology.core_mbps", core, len(core) // message.planes),
+    )
+
+
+def _routes(message: wire.Routes) -> Routes:
+    share = _rows("routes.share", message.share, len(message.src_host))
+    return Routes(_indices(message.src_host), _indices(message.dst_host), share)
+
+
+def _rows(place: str, values: Sequence[float], rows: int) -> Floats:
+    width = len(values) // max(rows, 1)
+    if rows * width != len(values):
+        raise InputError(f"{place} has {len(values)} values, which do not make {rows} equal rows")
+    return _floats(values).reshape(rows, width)
+
+
+def _indices(values: Sequence[int]) -> Indices:
+    return np.asarray(values, np.int32)
+
+
+def _floats(values: Sequence[float]) -> Floats:
+    return np.asarray(values, np.float64)

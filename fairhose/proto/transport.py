@@ -1,0 +1,181 @@
+"""How every gRPC service listens and is reached: `HOST:PORT` or `unix:PATH`, with mutual TLS."""
+
+import fcntl
+import ipaddress
+import json
+import os
+import socket
+import ssl
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from fairhose.errors import InputError, UnavailableError
+
+DEFAULT_TARGET = "127.0.0.1:50051"
+MAX_MESSAGE_BYTES = 256 * 2**20
+
+_MOST_CALLS = 64  # running and waiting together; more are refused, which bounds memory
+_MOST_PATH_BYTES = 107
+_PING_MS = 10_000
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. Each side shows `cert`, and accepts only a peer whose certificate `ca` signed."""
+
+    ca: Path
+    cert: Path
+    key: Path
+    server_name: str | None = None  # what the server's certificate says, if not the target's host
+
+    def read(self) -> tuple[bytes, bytes, bytes]:
+        """The three files, once they have been found usable: gRPC would not say which is not."""
+        probe = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            probe.load_verify_locations(self.ca)
+        except OSError as error:
+            raise InputError(f"{self.ca}: not a readable PEM certificate ({error})") from None
+        try:
+            probe.load_cert_chain(self.cert, self.key, password="")
+        except OSError as error:
+            cause = f"not a readable PEM certificate and its unencrypted key ({error})"
+            raise InputError(f"{self.cert}, {self.key}: {cause}") from None
+        ca, cert, key = (Path(path).read_bytes() for path in (self.ca, self.cert, self.key))
+        return ca, cert, key
+
+
+def optional_tls(
+    ca: Path | None, cert: Path | None, key: Path | None, server_name: str | None = None
+) -> Tls | None:
+    """TLS from a command's options, which come all together or not at all."""
+    if ca and cert and key:
+        return Tls(ca, cert, key, server_name)
+    if ca or cert or key or server_name:
+        raise InputError("mutual TLS needs all of --tls-ca, --tls-cert and --tls-key")
+    return None
+
+
+def new_server(workers: int = 8, max_message_bytes: int = MAX_MESSAGE_BYTES) -> grpc.Server:
+    """Add services to it, then `listen`, then start it."""
+    options = {
+        "grpc.so_reuseport": 0,
+        "grpc.max_receive_message_length": max_message_bytes,
+        "grpc.compression_enabled_algorithms_bitset": 1,  # none: a small message stays small
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": _PING_MS // 2,
+    }
+    return grpc.server(
+        ThreadPoolExecutor(workers, thread_name_prefix="grpc"),
+        options=list(options.items()),
+        maximum_concurrent_rpcs=_MOST_CALLS,
+    )
+
+
+def listen(
+    server: grpc.Server, address: str, tls: Tls | None = None, allow_insecure: bool = False
+) -> str:
+    """Binds `server`, and returns the target that reaches it. Port 0 takes a free port.
+
+    A Unix socket opens only to its owner. Beyond loopback, `tls` or `allow_insecure` is needed.
+    """
+    if address.startswith("unix:"):
+        _listen_on_path(server, Path(address.removeprefix("unix:").removeprefix("//")), tls)
+        return address
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InputError(f"cannot listen on {address!r}: expected HOST:PORT or unix:PATH")
+    if not (tls or allow_insecure or is_loopback(host)):
+        raise InputError(
+            f"refusing to listen on {address} without TLS, since other machines could connect: "
+            "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
+        )
+    return f"{host}:{_bind(server, address, tls)}"
+
+
+def is_loopback(host: str) -> bool:
+    """By its text alone: another name could resolve differently when it is bound."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def connect(target: str, tls: Tls | None = None) -> grpc.Channel:
+    """A channel that takes turns among the live addresses of `target`.
+
+    Several replicas are a DNS name with several addresses, or `ipv4:HOST:PORT,HOST:PORT`.
+    """
+    if not target:
+        raise InputError("the target is empty: expected HOST:PORT or unix:PATH")
+    options: dict[str, int | str] = {
+        "grpc.service_config": json.dumps({"loadBalancingConfig": [{"round_robin": {}}]}),
+        "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+        "grpc.initial_reconnect_backoff_ms": 100,
+        "grpc.max_reconnect_backoff_ms": 800,
+        "grpc.use_local_subchannel_pool": 1,  # a new channel inherits no other's backoff
+        "grpc.enable_http_proxy": 0,
+        # Pings take a replica that hangs out of the rotation.
+        "grpc.keepalive_time_ms": _PING_MS,
+        "grpc.keepalive_timeout_ms": _PING_MS,
+        "grpc.http2.ping_timeout_ms": _PING_MS,
+        "grpc.keepalive_permit_without_calls": 1,
+    }
+    if tls is None:
+        return grpc.insecure_channel(target, list(options.items()))
+    if tls.server_name:
+        options["grpc.default_authority"] = tls.server_name
+    ca, cert, key = tls.read()
+    credentials = grpc.ssl_channel_credentials(ca, key, cert)
+    return grpc.secure_channel(target, credentials, list(options.items()))
+
+
+def _bind(server: grpc.Server, address: str, tls: Tls | None) -> int:
+    try:
+        if tls is None:
+            return server.add_insecure_port(address)
+        ca, cert, key = tls.read()
+        return server.add_secure_port(address, grpc.ssl_server_credentials([(key, cert)], ca, True))
+    except RuntimeError:
+        cause = "it is in use, or is not an address of this machine that this user may bind"
+        raise UnavailableError(f"cannot listen on {address}: {cause}") from None
+
+
+def _listen_on_path(server: grpc.Server, path: Path, tls: Tls | None) -> None:
+    if len(os.fsencode(path)) > _MOST_PATH_BYTES:
+        raise InputError(f"{path}: a socket's path may have at most {_MOST_PATH_BYTES} bytes")
+    if set(str(path)) & set("%?#,"):
+        raise InputError(f"{path}: a socket's path may not hold any of % ? # ,")
+    if not path.parent.is_dir():
+        raise InputError(f"{path.parent}: no such directory for the socket")
+    # gRPC replaces any socket that it finds. The lock keeps two starting servers in order.
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        _refuse_occupied(path)
+        usual = os.umask(0o177)
+        try:
+            _bind(server, f"unix:{path}", tls)
+        finally:
+            os.umask(usual)
+    finally:
+        os.close(directory)
+
+
+def _refuse_occupied(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise InputError(f"{path} exists and is not a socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        try:
+            probe.connect(str(path))
+        except ConnectionRefusedError:
+            return
+        except OSError as error:
+            raise UnavailableError(f"{path} may belong to another server: {error}") from None
+    raise UnavailableError(f"another server is listening on {path}")
