@@ -37,6 +37,10 @@ class Problem:
     spare: Floats  # [links]: what the floors leave of the capacity
     paths: Paths
 
+    @property
+    def vm_min(self) -> Floats:
+        return self.topology.vm_min
+
     def link_load(self, per_pair: Floats) -> Floats:
         """For each link, the sum over its pairs of value times fraction."""
         return passes.link_load(self.paths, _vector(per_pair, len(self.demand), "pair"))

@@ -25,7 +25,7 @@ def broken_promises(problem: Problem, rate: Floats) -> list[str]:
     pair_floor = np.minimum(problem.demand, problem.share) * kept
 
     def below_minimum(end: Indices) -> Flags:
-        vm_min = problem.topology.vm_min
+        vm_min = problem.vm_min
         return _less(np.bincount(end, rate + lost, len(vm_min)).astype(float), vm_min)[end]
 
     held = _less(rate + lost, problem.demand)
