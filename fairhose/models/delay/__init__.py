@@ -1,0 +1,1 @@
+"""The delay models: the default, Steredeg's, and their training."""

@@ -1,0 +1,78 @@
+"""Trains the default model on the product's own simulations."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairhose.models.delay.loop import Run, fit, gather_data, joining
+from fairhose.models.delay.objective import Lesson, allowance, prepare, steady, training_error
+from fairhose.models.delay.predictor import WEIGHTS_FORMAT
+from fairhose.models.delay.queuenet import Problem, QueueNet
+from fairhose.models.delay.scenarios import FAMILIES
+from fairhose.models.delay.shards import Shard, load_shard
+from fairhose.models.delay.soap import Soap
+from fairhose.models.delay.storage import save_parameters
+from fairhose.queueing.network import Floats
+
+_PEAK_RATE = 2.5e-3
+_WEIGHT_DECAY = 0.02
+_WARM_UP_STEPS = 100
+_LEAST_DELIVERED = 100  # fewer packets make a label too noisy to score against
+
+
+def train_default(run: Run, out: Path) -> None:
+    with joining(run.device) as member:
+        paths, held_out_paths = gather_data(run, member)
+        held_out = [load_shard(path) for path in held_out_paths]
+        torch.manual_seed(run.seed)
+        model = QueueNet().to(member.device)
+
+        @cache
+        def lesson(index: int) -> Lesson:
+            return prepare(load_shard(paths[index]))
+
+        def error_of(shared: nn.Module, chosen: list[int]) -> Tensor:
+            return training_error(shared, lesson(chosen[0]))
+
+        def score() -> str:
+            return ", ".join(
+                f"{family} {np.mean(errors):.2%} (median {np.median(errors):.2%})"
+                for family, errors in held_out_errors(model, held_out).items()
+            )
+
+        fit(
+            "default",
+            model,
+            Soap(model.parameters(), _PEAK_RATE, _WEIGHT_DECAY),
+            run,
+            member,
+            items=len(paths),
+            batch=1,
+            error_of=error_of,
+            rate_at=lambda step: (
+                _PEAK_RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / run.steps)
+            ),
+            score=score,
+            max_gradient=0.3,
+        )
+        if member.leads:
+            notes = {"shards": run.shards, "steps": run.steps, "seed": run.seed}
+            save_parameters(model, out, WEIGHTS_FORMAT, **notes, held_out=score())
+
+
+def held_out_errors(model: QueueNet, shards: list[Shard]) -> dict[str, Floats]:
+    """Relative errors of the flows with a steady label, by family, from the nominal rates."""
+    errors, families = [], []
+    for shard in shards:
+        labels, problem = shard.labels, Problem.of(shard.network, shard.flows)
+        with torch.no_grad():
+            predicted = model(problem, labels.delay_cap_s).delay.cpu().numpy()
+        simulated = labels.delay_s / problem.unit_s
+        scored = steady(problem, labels)[1] & (labels.delivered >= _LEAST_DELIVERED)
+        errors.append((abs(predicted - simulated) / (simulated + allowance(problem)))[scored])
+        families.append(labels.family[scored])
+    error, family = np.concatenate(errors), np.concatenate(families)
+    return {name: error[family == i] for i, name in enumerate(FAMILIES) if i in family}
