@@ -1,7 +1,7 @@
 """The Python client of `fairhose serve`. One client may be shared by threads."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -16,7 +16,10 @@ from fairhose.fabric.demands import pair_of
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 from fairhose.proto import allocation as wire
+from fairhose.proto import delay as delay_wire
 from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, connect
+from fairhose.queueing.network import Flows, Network
+from fairhose.queueing.prediction import Prediction
 
 __all__ = ["Client", "Tls"]
 
@@ -31,6 +34,9 @@ class Client:
         self._channel = connect(target, tls)
         self._allocate: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{wire.SERVICE}/Allocate"
+        )
+        self._predict: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
+            f"/{delay_wire.SERVICE}/PredictDelay"
         )
 
     def __enter__(self) -> Self:
@@ -104,6 +110,28 @@ class Client:
             fabric, demands, objective=objective, solver=solver, timeout_s=timeout_s
         )
         return dict(zip(demand_mbps, allocation.rate.tolist(), strict=True))
+
+    def predict_delay(
+        self, network: Network, flows: Flows, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> Prediction:
+        """Each flow's mean delay and loss, and why the model may not be trusted on this input."""
+        return self.predict_delays(network, [flows], timeout_s=timeout_s)[0]
+
+    def predict_delays(
+        self, network: Network, candidates: Sequence[Flows], *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> list[Prediction]:
+        """`predict_delay` for several routings of one network, in one call."""
+        request = delay_wire.encode_request(network, candidates)
+        try:
+            predictions = delay_wire.decode_predictions(self._predict(request, timeout=timeout_s))
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        except DecodeError:
+            raise UnavailableError(f"the server at {self.target} sent a malformed reply") from None
+        sizes = [(len(p.delay_s), len(p.loss)) for p in predictions]
+        if sizes != [(len(flows), len(flows)) for flows in candidates]:
+            raise UnavailableError(f"the server at {self.target} did not answer for every flow")
+        return predictions
 
     def _failure(self, error: grpc.RpcError) -> Exception:
         code, details = error.code(), error.details() or ""

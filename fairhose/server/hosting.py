@@ -8,9 +8,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fairhose.allocation.solve import warm_up
+from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.solvers import DEFAULT_SOLVER, load_solver
 from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, listen, new_server
 from fairhose.server.allocator import AllocatorService
+from fairhose.server.delay import DelayService
 
 _GRACE_S = 5.0
 
@@ -22,6 +24,7 @@ def serving(
     *,
     allow_insecure: bool = False,
     weights: Path | None = None,
+    delay_weights: Path | None = None,
     max_message_bytes: int = MAX_MESSAGE_BYTES,
 ) -> Iterator[str]:
     """Serves for the length of the block, and yields the target that reaches the server.
@@ -31,7 +34,8 @@ def serving(
     """
     server = new_server(max_message_bytes=max_message_bytes)
     gnn = load_solver(DEFAULT_SOLVER, weights)
-    services = [AllocatorService(gnn).add_to(server)]
+    delay = DelayModel(delay_weights)
+    services = [AllocatorService(gnn).add_to(server), DelayService(delay).add_to(server)]
 
     checks = health.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -45,6 +49,7 @@ def serving(
     try:
         warm_up(gnn)
         warm_up()
+        delay.warm_up()
         server.start()
         yield target
     finally:
