@@ -76,7 +76,7 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     mbps = np.where(surging | starved, np.maximum(mbps, share), mbps)
     mbps = np.where(greedy, np.minimum(topology.vm_max[src], topology.vm_max[dst]), mbps)
 
-    idle = take(before.idle, *old, 0.0)
+    idle = take(before.idle, *old, IDLE_INTERVALS)
     after = Estimates(
         keys,
         mbps=np.where(measured, mbps, take(before.mbps, *old, 0.0)),

@@ -1,13 +1,18 @@
 """From an allocation to the limits that are installed."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fairhose.allocation.problem import Problem
 from fairhose.controller.demand import TRICKLE_MBPS
 from fairhose.controller.keys import Keys, find, take
 from fairhose.fabric.topology import Floats
+
+if TYPE_CHECKING:  # an agent needs no compiled kernels
+    from fairhose.allocation.problem import Problem
 
 # A limit stays as it is while it lies in this band around the new one. The band reaches further
 # down than up, so that limits left alone cannot add up to an overload.
@@ -23,7 +28,7 @@ class Limits:
     unlisted_mbps: Floats  # [VMs]: for the pairs of a VM that have no limit yet, together
 
     @classmethod
-    def none(cls, vm_min: Floats) -> "Limits":
+    def none(cls, vm_min: Floats) -> Limits:
         return cls(np.empty(0, np.int64), np.empty(0), np.empty(0), vm_min)
 
 

@@ -129,12 +129,13 @@ def _links(fabric: Fabric, node: Node) -> dict[Link, float]:
 
 
 def _queues(node: Node) -> Queues:
-    keys = node.fields((), ("scheduler", "classes", "weights", "buffer_packets"))
+    sizes = {"buffer_packets": (1, 10**6), "burst_bytes": (0, 10**8)}
+    keys = node.fields((), ("scheduler", "classes", "weights", *sizes))
     scheduler = "fifo"
     if "scheduler" in keys:
         scheduler = keys["scheduler"].choice(("fifo", "priority", "weighted"), "scheduler")
     needs = {"fifo": (), "priority": ("classes",), "weighted": ("weights",)}[scheduler]
-    node.fields(needs, ("scheduler", "buffer_packets"))
+    node.fields(needs, ("scheduler", *sizes))
     weights: tuple[float, ...] = (1.0,)
     if "classes" in keys:
         weights *= keys["classes"].integer(1, MAX_CLASSES)
@@ -142,10 +143,8 @@ def _queues(node: Node) -> Queues:
         weights = tuple(float(item.integer(1, 100)) for item in keys["weights"].items())
         if not 1 <= len(weights) <= MAX_CLASSES:
             raise keys["weights"].error(f"needs 1 to {MAX_CLASSES} weights, one for each class")
-    queues = Queues(cast(Literal["fifo", "priority", "weighted"], scheduler), weights)
-    if "buffer_packets" in keys:
-        return replace(queues, buffer_packets=keys["buffer_packets"].integer(1, 10**6))
-    return queues
+    given = {key: keys[key].integer(*bounds) for key, bounds in sizes.items() if key in keys}
+    return Queues(cast(Literal["fifo", "priority", "weighted"], scheduler), weights, **given)
 
 
 def _hose(keys: dict[str, Node], least: float, most: float) -> tuple[float, float]:

@@ -26,6 +26,7 @@ class Queues:
     scheduler: Literal["fifo", "priority", "weighted"] = "fifo"
     weights: tuple[float, ...] = (1.0,)  # one for each class
     buffer_packets: int = 100
+    burst_bytes: int = 1600  # what an idle link lets through at once; lab links are token buckets
 
 
 @dataclass(frozen=True, eq=False)

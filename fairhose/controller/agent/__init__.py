@@ -1,0 +1,1 @@
+"""The agent that sets tc shapers on a host."""

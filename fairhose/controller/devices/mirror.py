@@ -1,0 +1,114 @@
+"""What one switch is believed to hold. After any doubt it is read again, never guessed."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from fairhose.controller.devices.entries import Change, Dump, Flow, Group, Meter, Program, Switch
+from fairhose.controller.devices.meters import LimitTable
+
+log = logging.getLogger(__name__)
+
+
+class Mirror:
+    def __init__(self, name: str, limits: LimitTable, wake: Callable[[], None]) -> None:
+        self.name = name
+        self.limits = limits
+        self.wake = wake
+        self.switch: Switch | None = None
+        self.flows: dict[int, Flow] = {}
+        self.groups: dict[int, Group] = {}
+        self.stray_meters: list[Meter] = []
+        self.ports_up: set[int] | None = None  # None until the switch has first been read
+        self.holds: Program | None = None  # the program that it is known to hold
+        self.unconfirmed = 0  # changes of this interval that it refused or did not answer
+        self.drift = 0  # entries ever found different from what it had confirmed
+        self.fault: str | None = "not connected"
+        self._dump: Future[Dump] | None = None
+        self._port_news: dict[int, bool] = {}
+
+    @property
+    def ready(self) -> bool:
+        return self.switch is not None and self._dump is None
+
+    def connect(self, switch: Switch) -> None:
+        self.switch, self.holds, self._dump = switch, None, None
+        self.fault = "not read yet"
+        self.read_back()
+
+    def disconnect(self) -> None:
+        self.switch, self.holds, self._dump = None, None, None
+        self.fault = "not connected"
+
+    def read_back(self) -> None:
+        """Nothing is sent until the answer is in, so a stalled switch holds up no interval."""
+        if self.switch and not self._dump:
+            self._port_news = {}
+            self._dump = self.switch.dump()
+            self._dump.add_done_callback(lambda _: self.wake())
+
+    def doubt(self, fault: str) -> None:
+        if fault != self.fault:
+            log.warning("switch fault", extra={"switch": self.name, "fault": fault})
+        self.fault, self.holds = fault, None
+        self.read_back()
+
+    def port_changed(self, port: int, up: bool) -> None:
+        self._port_news[port] = up
+        if self.ports_up is not None:
+            (self.ports_up.add if up else self.ports_up.discard)(port)
+
+    def poll(self) -> Dump | None:
+        """Takes in the switch's answer to `read_back`, once that has come."""
+        if not self._dump or not self._dump.done():
+            return None
+        if error := self._dump.exception():
+            self.fault = f"cannot be read: {error}"
+            return None
+        believed = self._contents() if self.holds else None
+        dump, self._dump = self.limits.absorb(self._dump.result()), None
+        self.flows = {found.cookie: found for found in dump.flows}
+        self.groups = {found.id: found for found in dump.groups}
+        self.stray_meters = dump.meters
+        self.ports_up = set(dump.ports_up)
+        for port, up in list(self._port_news.items()):
+            self.port_changed(port, up)
+        if believed is not None and (different := len(believed ^ self._contents())):
+            log.warning("switch drifted", extra={"switch": self.name, "entries": different})
+            self.drift += different
+            self.holds = None
+        return dump
+
+    def retry(self) -> None:
+        """Called once an interval: asks again for a dump that failed, and marks one that is late."""
+        if self._dump and self._dump.done() and self._dump.exception():
+            self._dump = None
+            self.read_back()
+        elif self._dump and not self._dump.done():
+            self.fault = self.fault or "does not answer"
+
+    def changes(self, program: Program) -> tuple[list[Change], list[Change]]:
+        """First what only adds, then what redirects or removes: make before break."""
+        stale = [self.flows[cookie] for cookie in self.flows.keys() - program.flows.keys()]
+        taken = {found.slot for found in stale}
+        make = [
+            Change("modify" if group.id in self.groups else "add", group)
+            for group in program.groups
+            if self.groups.get(group.id) != group
+        ]
+        redirect = []
+        for cookie, wanted in program.flows.items():
+            if cookie not in self.flows:
+                (redirect if wanted.slot in taken else make).append(Change("add", wanted))
+        unwanted = self.groups.keys() - {group.id for group in program.groups}
+        gone = [*stale, *(self.groups[each] for each in unwanted), *self.stray_meters]
+        return make, redirect + [Change("delete", entry) for entry in gone]
+
+    def confirm(self, program: Program) -> None:
+        self.flows, self.groups = program.flows, {group.id: group for group in program.groups}
+        self.stray_meters, self.holds, self.fault = [], program, None
+
+    def _contents(self) -> set[object]:
+        entries = self.limits.entries
+        limits = zip(entries.ids.tolist(), entries.kbps.tolist(), strict=True)
+        return {*self.flows, *self.groups.values(), *self.stray_meters, *limits}

@@ -1,0 +1,86 @@
+"""How a host knows a pair: by the sender's port and the receiver's MAC, as one 64-bit id.
+
+Unlike the indices of VMs, these ids survive an edit of the fabric file and a restart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhose.controller.keys import Keys, ends, find, pair_keys, take
+from fairhose.controller.limits import Limits
+from fairhose.fabric.model import Fabric
+from fairhose.fabric.topology import Flags, Floats
+
+Ids = NDArray[np.uint64]
+
+UNLISTED = 0  # in place of a MAC: all the pairs of a VM that have no entry of their own
+_MAC = 2**48 - 1
+
+
+def pair_id(port: int, mac: int) -> int:
+    return port << 48 | mac
+
+
+def split_id(pair: int) -> tuple[int, int]:
+    return pair >> 48, pair & _MAC
+
+
+def unlisted_id(ids: Ids) -> Ids:
+    return ids >> 48 << 48
+
+
+@dataclass(frozen=True, eq=False)
+class HostLimits:
+    ids: Ids  # sorted
+    mbps: Floats
+    floor_mbps: Floats  # for a VM's unlisted pairs, its minimum
+
+
+class PairIds:
+    """Translates between one fabric's pairs of VMs and its hosts' ids."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self.topology = t = fabric.topology
+        port = np.array([vm.port for vm in fabric.wiring.vms], np.uint64)
+        self.unlisted = port << 48
+        self.mac = np.array([vm.mac for vm in fabric.wiring.vms], np.uint64)
+        self.macs, self.mac_rank = np.unique(self.mac, return_inverse=True)
+        self.senders = _Index(pair_keys(t.vm_host, port.astype(np.int64)))
+        self.receivers = _Index(pair_keys(t.vm_tenant, self.mac_rank))
+
+    def keys(self, host: NDArray[np.integer], ids: Ids) -> tuple[Keys, Flags]:
+        """The pair that each id stands for on its host, and whether there is one."""
+        src, has_src = self.senders.find(pair_keys(host, (ids >> 48).astype(np.int64)))
+        rank, has_mac = find(self.macs, ids & _MAC)
+        tenant = take(self.topology.vm_tenant, src, has_src, 0)
+        dst, has_dst = self.receivers.find(pair_keys(tenant, rank))
+        return pair_keys(src, dst), has_src & has_mac & has_dst & (src != dst)
+
+    def by_host(self, limits: Limits) -> list[HostLimits]:
+        t, (src, dst) = self.topology, ends(limits.keys)
+        # One sort key in place of two: senders in order of host and port, then MACs in order.
+        sender = self.senders.rank[np.concatenate([np.arange(len(t.vm_host)), src])]
+        receiver = np.concatenate([np.zeros(len(t.vm_host), np.intp), self.mac_rank[dst] + 1])
+        order = np.argsort(pair_keys(sender, receiver))
+        host = np.concatenate([t.vm_host, t.vm_host[src]])
+        cuts = np.cumsum(np.bincount(host, minlength=len(t.host_leaf)))[:-1]
+        columns = (
+            (self.unlisted, self.unlisted[src] | self.mac[dst]),
+            (limits.unlisted_mbps, limits.mbps),
+            (t.vm_min, limits.floor_mbps),
+        )
+        pieces = (np.split(np.concatenate(column)[order], cuts) for column in columns)
+        return [HostLimits(*piece) for piece in zip(*pieces, strict=True)]
+
+
+class _Index:
+    def __init__(self, keys: Keys) -> None:
+        self.order = np.argsort(keys)
+        self.rank = np.argsort(self.order)
+        self.sorted = keys[self.order]
+
+    def find(self, keys: Keys) -> tuple[NDArray[np.intp], Flags]:
+        row, found = find(self.sorted, keys)
+        return take(self.order, row, found, 0), found

@@ -1,0 +1,35 @@
+"""Default addresses. Whatever takes commands is a Unix socket that only its owner can open."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from fairhose.errors import InputError
+from fairhose.proto.transport import is_loopback
+
+RUN_DIR = Path("/run/fairhose")
+
+
+def control_socket(run_dir: Path = RUN_DIR) -> str:
+    return f"unix:{run_dir}/controller.sock"
+
+
+def openflow_socket(run_dir: Path = RUN_DIR) -> str:
+    return f"unix:{run_dir}/openflow.sock"
+
+
+def agent_socket(host: str, run_dir: Path = RUN_DIR) -> str:
+    plain = re.fullmatch(r"[A-Za-z0-9_.-]{1,40}", host)
+    name = host if plain else hashlib.sha256(host.encode()).hexdigest()[:16]
+    return f"unix:{run_dir}/agent-{name}.sock"
+
+
+def tcp_address(address: str, protected: bool) -> tuple[str, int]:
+    """Where to listen. Beyond loopback it has to be `protected`, or declared to be."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InputError(f"cannot listen on {address!r}: expected HOST:PORT")
+    if not (protected or is_loopback(host)):
+        cause = "other machines could connect; pass --allow-insecure if that is meant"
+        raise InputError(f"refusing to listen on {address} without TLS: {cause}")
+    return host.strip("[]"), int(port)

@@ -1,0 +1,248 @@
+"""The running controller: one thread that takes events, and turns the loop once an interval."""
+
+import logging
+import queue
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from fairhose.controller import loop
+from fairhose.controller.devices.dataplane import Dataplane, Outside
+from fairhose.controller.devices.entries import Flow, Switch
+from fairhose.controller.overrides import Overrides
+from fairhose.controller.routing import route_keys
+from fairhose.controller.settings import Settings
+from fairhose.controller.steering import Steering
+from fairhose.errors import InputError
+from fairhose.fabric.files import load_fabric
+from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.topology import Routes
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Controller:
+    """Only `post` and `call` may be used from other threads."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        settings: Settings,
+        outside: Outside,
+        allocator: loop.Allocator,
+        steering: Steering | None = None,
+    ) -> None:
+        self.fabric = fabric
+        self.settings = settings
+        self.clock = outside.clock
+        self.allocator = allocator
+        self.steering = steering if settings.routed else None
+        self.dataplane = Dataplane(fabric, settings, outside, wake=lambda: self.post(lambda: None))
+        self.overrides = Overrides.load(settings.run_dir / "overrides.json")
+        self.changed_links: dict[Link, float] = {}
+        spines = fabric.spine_place
+        drained = frozenset(spines[name] for name in self.overrides.drained if name in spines)
+        self.state = replace(loop.State.start(fabric.topology), drained=drained)
+        self.counts: Counter[str] = Counter()
+        self.stage_s: dict[str, float] = {}
+        self.reload_error: str | None = None
+        self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._switches: dict[int, Switch] = {}
+        self._links_stale = True
+        self._stopping = False
+
+    def post(self, event: Callable[[], object]) -> None:
+        self._events.put(event)
+
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        """Runs `function` in the loop's thread, between two intervals."""
+        answer: Future[T] = Future()
+
+        def event() -> None:
+            try:
+                answer.set_result(function())
+            except (InputError, OSError) as error:
+                answer.set_exception(error)
+
+        self.post(event)
+        return answer
+
+    def run(self) -> None:
+        due_s = self.clock()
+        while not self._stopping:
+            self.react(max(due_s - self.clock(), 0))
+            if self.clock() >= due_s:
+                self.tick()
+                # After a stall the loop takes up a new beat, and does not hurry to catch up.
+                due_s = max(due_s, self.clock() - self.settings.interval_s * 0.9)
+                due_s += self.settings.interval_s
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def react(self, wait_s: float = 0.0) -> None:
+        """Takes the events that have come, and repairs forwarding without waiting for a plan."""
+        try:
+            self._events.get(timeout=wait_s)()
+        except queue.Empty:
+            return
+        for _ in range(self._events.qsize()):
+            self._events.get()()
+        answered = self._poll()
+        if self._follow_links():
+            self._repair()
+        elif answered:
+            self.dataplane.install_forwarding(self.state, retry=False)
+
+    def tick(self) -> None:
+        self._poll()
+        self._follow_links()
+        with self._timed("read"):
+            usage = self.dataplane.read()
+        with self._timed("estimate"):
+            self.state = loop.observe(self.state, usage)
+        with self._timed("allocate"):
+            # The first reading only sets the counters' starting point. A plan made from it would
+            # forget the pairs and routes that an earlier controller left in place.
+            if self.counts["intervals"] and self.settings.enforce != "none":
+                self._plan()
+        with self._timed("install"):
+            self.dataplane.install(self.state)
+        self.dataplane.audit()
+        self.counts["intervals"] += 1
+
+    def switch_up(self, dpid: int, switch: Switch) -> None:
+        self._switches[dpid] = switch
+        if mirror := self.dataplane.mirrors.get(dpid):
+            log.info("switch connected", extra={"switch": mirror.name})
+            mirror.connect(switch)
+        else:
+            log.info("switch left alone: not ours to program", extra={"dpid": f"{dpid:016x}"})
+
+    def switch_down(self, dpid: int, switch: Switch) -> None:
+        if self._switches.get(dpid) is switch:
+            del self._switches[dpid]
+            if mirror := self.dataplane.mirrors.get(dpid):
+                log.warning("switch disconnected", extra={"switch": mirror.name})
+                mirror.disconnect()
+
+    def port_changed(self, dpid: int, port: int, up: bool) -> None:
+        if mirror := self.dataplane.mirrors.get(dpid):
+            mirror.port_changed(port, up)
+            self._links_stale = True
+
+    def set_link_rate(self, one: str, other: str, mbps: float) -> None:
+        link = self.fabric.link_between(one, other)
+        self.overrides.link_mbps[link] = mbps
+        if mbps == self.fabric.links[link]:
+            del self.overrides.link_mbps[link]
+        self.overrides.save()
+        self._links_stale = True
+
+    def reload(self, path: Path) -> None:
+        """Changes over to the file's fabric. A bad file changes nothing."""
+        try:
+            fabric = load_fabric(path)
+        except InputError as error:
+            self.reload_error = str(error)
+            log.error("reload refused; the old fabric stays", extra={"error": str(error)})
+            raise
+        old, self.fabric, self.reload_error = self.fabric, fabric, None
+        self.dataplane.use(fabric)
+        for dpid, mirror in self.dataplane.mirrors.items():
+            if dpid in self._switches and mirror.switch is None:
+                mirror.connect(self._switches[dpid])
+        self.changed_links = self._link_changes()
+        topology = fabric.topology_with(self.changed_links)
+        planned = self.state.plan is not None
+        self.state = loop.carried_over(self.state, old, fabric, topology)
+        if planned:
+            self._plan()
+        self.dataplane.install(self.state)
+        self.counts["reloads"] += 1
+        log.info("fabric reloaded", extra={"vms": len(fabric.vms), "tenants": len(fabric.tenants)})
+
+    def _plan(self) -> None:
+        before, was = self.state, self.state.plan
+        if self.steering:
+            before = self.steering.before_plan(self.fabric, before, self.clock())
+        self.state = loop.replan(before, self.allocator, self.settings.policy)
+        if self.steering:
+            self.steering.after_plan(self.fabric, before, self.state, self.clock())
+        fallback = self.state.plan and self.state.plan.fallback
+        self.counts["fallbacks"] += bool(fallback)
+        if fallback and not (was and was.fallback):
+            log.warning("allocating with the local price rule", extra={"cause": fallback})
+        elif was and was.fallback and not fallback:
+            log.info("allocating with the server again")
+        drained = sorted(self.fabric.spines[pod][plane] for pod, plane in self.state.drained)
+        if drained != self.overrides.drained:
+            self.overrides.drained = drained
+            self.overrides.save()
+
+    def _repair(self) -> None:
+        self.dataplane.install_forwarding(self.state)
+        if self.state.plan:
+            self._plan()
+            self.dataplane.install(self.state)
+
+    def _poll(self) -> bool:
+        """Takes in the switches that have been read, and says whether there were any."""
+        answered = False
+        for name, mirror in self.dataplane.by_name.items():
+            first = mirror.ports_up is None
+            if dump := mirror.poll():
+                answered = self._links_stale = True
+                if first and name in self.fabric.leaves:
+                    self._adopt_routes(dump.flows)
+        return answered
+
+    def _adopt_routes(self, flows: list[Flow]) -> None:
+        if self.dataplane.underlay:
+            both = self.dataplane.underlay.routes_in(flows), self.state.routes
+            _, rows = np.unique(np.concatenate([route_keys(r) for r in both]), return_index=True)
+            columns = zip(*(vars(routes).values() for routes in both), strict=True)
+            self.state = replace(
+                self.state, routes=Routes(*(np.concatenate(c)[rows] for c in columns))
+            )
+
+    def _follow_links(self) -> bool:
+        if not self._links_stale:
+            return False
+        self._links_stale = False
+        old, new = self.changed_links, self._link_changes()
+        if new == old:
+            return False
+        for link in old.keys() | new.keys():
+            if old.get(link) != new.get(link):
+                mbps = new.get(link, self.fabric.links[link])
+                log.warning("link changed", extra={"link": link, "mbps": mbps})
+        self.changed_links = new
+        self.state = loop.with_links(self.state, self.fabric.topology_with(new))
+        return True
+
+    def _link_changes(self) -> dict[Link, float]:
+        """A link is down if either end says so. An end that has never been read says nothing."""
+        links, ports = self.fabric.links, self.fabric.wiring.ports
+        changes = {link: mbps for link, mbps in self.overrides.link_mbps.items() if link in links}
+        for link in links:
+            for end, peer in (link, link[::-1]):
+                mirror = self.dataplane.by_name.get(end)
+                known = mirror and mirror.ports_up is not None and peer in ports[end]
+                if known and mirror and ports[end][peer] not in (mirror.ports_up or ()):
+                    changes[link] = 0.0
+        return changes
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        began_s = self.clock()
+        yield
+        self.stage_s[stage] = self.clock() - began_s

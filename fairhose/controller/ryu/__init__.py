@@ -1,0 +1,1 @@
+"""The Ryu application, and everything else that touches Ryu or os-ken."""

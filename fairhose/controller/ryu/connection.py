@@ -1,0 +1,85 @@
+"""One switch's OpenFlow connection, as calls that never block and answer with futures."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from fairhose.controller.devices.entries import Change, Dump, MeterCounters
+from fairhose.controller.ryu import messages
+from fairhose.controller.ryu.framework import ofp, parser
+from fairhose.errors import UnavailableError
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Exchange:
+    """Messages and the barrier behind them, whose reply shows that all theirs are in."""
+
+    xids: range
+    settle: Callable[["_Exchange"], Any]
+    answer: Future = field(default_factory=Future)
+    bodies: dict[int, list] = field(default_factory=dict)  # by position; parts are joined
+    errors: dict[int, str] = field(default_factory=dict)
+
+    def replies(self) -> list[list]:
+        if self.errors:
+            raise UnavailableError(", ".join(self.errors.values()))
+        return [self.bodies.get(position, []) for position in range(len(self.xids) - 1)]
+
+
+class Connection:
+    def __init__(self, datapath: Any, send: Callable[[Any, bytes], None]) -> None:
+        self.datapath = datapath
+        self._send = send
+        self._open: list[_Exchange] = []
+        # Half the space away from the ids that the framework gives to other apps' messages.
+        self._next_xid = (datapath.xid + 2**31) % 2**32
+
+    def dump(self) -> Future[Dump]:
+        requests = messages.dump_requests(self.datapath)
+        return self._exchange(requests, lambda done: messages.dump_from(*done.replies()))
+
+    def meter_counters(self) -> Future[MeterCounters]:
+        return self._exchange(
+            [parser.OFPMeterStatsRequest(self.datapath)],
+            lambda done: messages.counters_from(done.replies()[0], time.monotonic()),
+        )
+
+    def apply(self, changes: Sequence[Change]) -> Future[list[str]]:
+        return self._exchange(
+            [messages.message(self.datapath, change) for change in changes],
+            lambda done: [f"{changes[at]}: {error}" for at, error in done.errors.items()],
+        )
+
+    def receive(self, reply: Any) -> None:
+        exchange = next((each for each in tuple(self._open) if reply.xid in each.xids), None)
+        if exchange is None:
+            return
+        position = reply.xid - exchange.xids.start
+        if reply.msg_type == ofp.OFPT_ERROR:
+            exchange.errors[position] = messages.error_text(reply)
+        elif reply.msg_type == ofp.OFPT_MULTIPART_REPLY:
+            exchange.bodies.setdefault(position, []).extend(reply.body)
+        else:
+            self._open.remove(exchange)
+            try:
+                exchange.answer.set_result(exchange.settle(exchange))
+            except UnavailableError as error:
+                exchange.answer.set_exception(error)
+
+    def _exchange(self, requests: list[Any], settle: Callable[[_Exchange], T]) -> Future[T]:
+        requests = [*requests, parser.OFPBarrierRequest(self.datapath)]
+        first = self._next_xid if self._next_xid + len(requests) < 2**32 else 1
+        self._next_xid = first + len(requests)
+        for xid, request in zip(itertools.count(first), requests):
+            request.set_xid(xid)
+            request.serialize()
+        exchange = _Exchange(range(first, self._next_xid), settle)
+        self._open.append(exchange)
+        # As one buffer: the framework blocks a sender once 16 of them wait.
+        self._send(self.datapath, b"".join(request.buf for request in requests))
+        return exchange.answer

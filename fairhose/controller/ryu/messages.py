@@ -1,0 +1,158 @@
+"""Entries as OpenFlow 1.3 messages, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from fairhose.controller.devices.entries import (
+    GROUP_IDS,
+    LEARNED_COOKIE,
+    METER_IDS,
+    OWNER,
+    OWNER_MASK,
+    Action,
+    Change,
+    Dump,
+    Flow,
+    Group,
+    Meter,
+    MeterCounters,
+)
+from fairhose.controller.ryu.framework import ofp, parser
+
+_EVERY_BIT = 2**64 - 1
+_GROUP_TYPES = {"failover": ofp.OFPGT_FF, "select": ofp.OFPGT_SELECT}
+_METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
+_LEARNED_PRIORITY = 40_000
+
+
+def message(datapath: Any, change: Change) -> Any:
+    verb, entry = change.verb.upper(), change.entry
+    if isinstance(entry, Meter):
+        bands = [] if verb == "DELETE" else [parser.OFPMeterBandDrop(entry.kbps, entry.burst_kbit)]
+        command = getattr(ofp, f"OFPMC_{verb}")
+        return parser.OFPMeterMod(datapath, command, _METER_FLAGS, entry.id, bands)
+    if isinstance(entry, Group):
+        weight = int(entry.kind == "select")
+        buckets = [
+            parser.OFPBucket(weight, port, ofp.OFPG_ANY, [parser.OFPActionOutput(port)])
+            for port in (() if verb == "DELETE" else entry.ports)
+        ]
+        command = getattr(ofp, f"OFPGC_{verb}")
+        return parser.OFPGroupMod(datapath, command, _GROUP_TYPES[entry.kind], entry.id, buckets)
+    if verb == "DELETE":
+        anywhere = {"out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
+        return parser.OFPFlowMod(
+            datapath, entry.cookie, _EVERY_BIT, entry.table, ofp.OFPFC_DELETE, **anywhere
+        )
+    return parser.OFPFlowMod(
+        datapath,
+        entry.cookie,
+        table_id=entry.table,
+        priority=entry.priority,
+        match=parser.OFPMatch(**dict(entry.match)),
+        instructions=_instructions(entry),
+    )
+
+
+def dump_requests(datapath: Any) -> list[Any]:
+    return [
+        parser.OFPFlowStatsRequest(datapath, cookie=OWNER, cookie_mask=OWNER_MASK),
+        parser.OFPGroupDescStatsRequest(datapath),
+        parser.OFPMeterConfigStatsRequest(datapath),
+        parser.OFPPortDescStatsRequest(datapath),
+    ]
+
+
+def dump_from(flows: list, groups: list, meters: list, ports: list) -> Dump:
+    return Dump(
+        [_flow(each) for each in flows],
+        [_group(each) for each in groups if each.group_id in GROUP_IDS],
+        [_meter(each) for each in meters if each.meter_id in METER_IDS],
+        {port.port_no for port in ports if is_up(port)},
+    )
+
+
+def counters_from(meters: list, clock_s: float) -> MeterCounters:
+    rows = [
+        (
+            m.meter_id,
+            m.byte_in_count,
+            m.packet_in_count,
+            band.byte_band_count,
+            band.packet_band_count,
+        )
+        for m in meters
+        for band in m.band_stats[:1]
+    ]
+    return MeterCounters(clock_s, np.array(rows, np.uint64).reshape(-1, 5))
+
+
+def is_up(port: Any) -> bool:
+    return not (port.state & ofp.OFPPS_LINK_DOWN or port.config & ofp.OFPPC_PORT_DOWN)
+
+
+def error_text(error: Any) -> str:
+    return str(ofp.ofp_error_code_to_str(error.type, getattr(error, "code", 0)))
+
+
+def _instructions(entry: Flow) -> list[Any]:
+    steps = [] if entry.meter is None else [parser.OFPInstructionMeter(entry.meter)]
+    lists = (ofp.OFPIT_APPLY_ACTIONS, entry.apply), (ofp.OFPIT_WRITE_ACTIONS, entry.write)
+    for kind, actions in lists:
+        if actions:
+            steps.append(parser.OFPInstructionActions(kind, [_action(each) for each in actions]))
+    if entry.metadata is not None:
+        steps.append(parser.OFPInstructionWriteMetadata(entry.metadata, _EVERY_BIT))
+    if entry.goto is not None:
+        steps.append(parser.OFPInstructionGotoTable(entry.goto))
+    return steps
+
+
+def _action(action: Action) -> Any:
+    match action:
+        case ("output", port):
+            return parser.OFPActionOutput(port)
+        case ("group", group):
+            return parser.OFPActionGroup(group)
+        case ("set", field, value):
+            return parser.OFPActionSetField(**{field: value})
+        case ("resubmit", table):
+            return parser.NXActionResubmitTable(table_id=table)
+        case ("controller",):
+            return parser.OFPActionOutput(ofp.OFPP_CONTROLLER, 14)
+        case ("learn", table):
+            fields = ("in_port_nxm", 16), ("eth_dst_nxm", 48)
+            specs = [parser.NXFlowSpecMatch((name, 0), (name, 0), bits) for name, bits in fields]
+            return parser.NXActionLearn(
+                table, specs, hard_timeout=1, priority=_LEARNED_PRIORITY, cookie=LEARNED_COOKIE
+            )
+    raise ValueError(f"unknown action {action}")
+
+
+def _flow(found: Any) -> Flow:
+    meters = [step.meter_id for step in found.instructions if hasattr(step, "meter_id")]
+    actions = [action for step in found.instructions for action in getattr(step, "actions", ())]
+    return Flow(
+        found.table_id,
+        found.priority,
+        tuple(sorted(found.match.items())),
+        apply=tuple(
+            ("group", action.group_id) for action in actions if hasattr(action, "group_id")
+        ),
+        meter=meters[0] if meters else None,
+        cookie=found.cookie,
+    )
+
+
+def _group(found: Any) -> Group:
+    ports = (getattr(action, "port", 0) for bucket in found.buckets for action in bucket.actions)
+    return Group(
+        found.group_id, "failover" if found.type == ofp.OFPGT_FF else "select", tuple(ports)
+    )
+
+
+def _meter(found: Any) -> Meter:
+    if found.flags != _METER_FLAGS or len(found.bands) != 1:
+        return Meter(found.meter_id)
+    return Meter(found.meter_id, found.bands[0].rate, found.bands[0].burst_size)

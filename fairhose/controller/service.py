@@ -1,0 +1,92 @@
+"""Puts a controller together with its server, its agents, its command socket and its metrics."""
+
+import concurrent.futures
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, start_http_server
+
+from fairhose.allocation.problem import Allocation
+from fairhose.allocation.solve import warm_up
+from fairhose.client import Client
+from fairhose.controller.agent.wire import RemoteAgent
+from fairhose.controller.control import PATIENCE_S, ControlService
+from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.loop import Allocator, Question
+from fairhose.controller.metrics import Metrics
+from fairhose.controller.places import control_socket, tcp_address
+from fairhose.controller.runtime import Controller
+from fairhose.controller.settings import Settings
+from fairhose.controller.status import status
+from fairhose.controller.steering import Steering
+from fairhose.fabric.files import load_fabric
+from fairhose.proto import transport
+from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Connections:
+    server: str = transport.DEFAULT_TARGET
+    metrics: str | None = None  # HOST:PORT
+    tls: transport.Tls | None = None  # for every gRPC target that is not a Unix socket
+    allow_insecure: bool = False
+
+    def tls_for(self, target: str) -> transport.Tls | None:
+        return None if target.startswith("unix:") else self.tls
+
+
+def served_by(client: Client, settings: Settings) -> Allocator:
+    def allocator(question: Question) -> Allocation:
+        return client.allocate(
+            question.topology,
+            question.demands,
+            routes=question.routes,
+            objective=question.policy.objective,
+            solver=settings.solver,
+            headroom=question.policy.headroom,
+            prices=question.prices,
+            timeout_s=settings.stage_timeout_s,
+        )
+
+    return allocator
+
+
+@contextmanager
+def assembled(path: Path, settings: Settings, connections: Connections) -> Iterator[Controller]:
+    """A controller that is ready for switches. The caller runs it."""
+    fabric = load_fabric(path)
+    warm_up()
+    settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    outside = Outside(
+        clock=time.monotonic,
+        wait=concurrent.futures.wait,
+        connect_agent=lambda at: RemoteAgent(transport.connect(at, connections.tls_for(at))),
+    )
+    with ExitStack() as stack:
+        client = stack.enter_context(
+            Client(connections.server, connections.tls_for(connections.server))
+        )
+        controller = Controller(fabric, settings, outside, served_by(client, settings), Steering())
+
+        commands = transport.new_server(max_message_bytes=2**20)
+        add_ControlServicer_to_server(ControlService(controller, path), commands)
+        transport.listen(commands, control_socket(settings.run_dir))
+        commands.start()
+        stack.callback(commands.stop, None)
+
+        if connections.metrics:
+            host, port = tcp_address(connections.metrics, connections.allow_insecure)
+            registry = CollectorRegistry()
+            figures = Metrics(
+                lambda: controller.call(lambda: status(controller)).result(PATIENCE_S)
+            )
+            registry.register(figures)
+            stack.callback(start_http_server(port, host, registry)[0].shutdown)
+        log.info("controller started", extra={"fabric": str(path), "enforce": settings.enforce})
+        yield controller

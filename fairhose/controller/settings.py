@@ -1,0 +1,75 @@
+"""How a controller runs, and where its sockets are unless it is told otherwise."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from fairhose.allocation.problem import Objective, checked_objective
+from fairhose.controller.devices.pipeline import TABLES, Layout
+from fairhose.controller.loop import Policy
+from fairhose.controller.places import RUN_DIR, agent_socket
+from fairhose.errors import InputError
+from fairhose.fabric.model import Fabric
+
+Enforcement = Literal["both", "shapers", "meters", "none"]
+
+LEASE_INTERVALS = 2.5  # one lost interval passes, and a minimum is back within three
+
+
+@dataclass(frozen=True)
+class Settings:
+    interval_s: float = 1.0
+    objective: Objective = "fair"
+    solver: str = "gnn"
+    enforce: Enforcement = "both"
+    observe_only: bool = False
+    first_table: int = 0
+    next_table: int | None = None
+    run_dir: Path = RUN_DIR
+    reroute: bool = True  # whether to look for better routes unasked
+
+    def __post_init__(self) -> None:
+        checked_objective(self.objective)
+        if self.enforce not in get_args(Enforcement):
+            raise InputError(f"enforce is {self.enforce!r}; choose both, shapers, meters or none")
+        if not 0.2 <= self.interval_s <= 60:
+            raise InputError(f"the interval is {self.interval_s} s, but must be from 0.2 to 60 s")
+        last = self.first_table + TABLES - 1
+        if self.first_table < 0 or last > 253:
+            raise InputError(f"the first table must be from 0 to {254 - TABLES}")
+        if self.next_table is not None and not last < self.next_table <= 253:
+            raise InputError(
+                f"fairhose uses tables up to {last}; the next must be from there to 253"
+            )
+
+    @property
+    def routed(self) -> bool:
+        return self.next_table is None
+
+    @property
+    def metered(self) -> bool:
+        return self.enforce in ("both", "meters")
+
+    @property
+    def shaped(self) -> bool:
+        return self.enforce in ("both", "shapers")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.first_table, self.next_table, self.enforce != "none")
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.objective, routed=self.routed)
+
+    @property
+    def lease_s(self) -> float:
+        return LEASE_INTERVALS * self.interval_s
+
+    @property
+    def stage_timeout_s(self) -> float:
+        """Reading, allocating and installing can each time out, and the interval still holds."""
+        return 0.3 * self.interval_s
+
+    def agent_target(self, fabric: Fabric, host: str) -> str:
+        return fabric.given.switches.get(host, {}).get("agent") or agent_socket(host, self.run_dir)

@@ -1,0 +1,220 @@
+"""Starting a lab, and using one that runs, from outside it."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from fairhose.controller.places import control_socket
+from fairhose.controller.remote import Remote
+from fairhose.errors import InputError, UnavailableError
+from fairhose.fabric.document import unknown
+from fairhose.fabric.files import load_fabric, parse_fabric
+from fairhose.fabric.model import Fabric
+from fairhose.simulator.lab.finding import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
+from fairhose.simulator.lab.ovs import ovs_environment
+
+MAX_VMS, MAX_SWITCHES = 256, 64
+HONEST_VMS, HONEST_LINK_MBPS, HONEST_TOTAL_MBPS = 64, 50.0, 100.0
+
+_START_S = 300.0  # the first start after installing also compiles the kernels
+
+
+class Lab:
+    def __init__(self, name: str) -> None:
+        """The lab of that name, which already runs."""
+        self.name = name
+        self.pid = find_pid(name) or 0
+        self.run_dir = run_dir_of(self.pid)
+        self._child: subprocess.Popen | None = None
+
+    @classmethod
+    def start(
+        cls,
+        text: str,
+        *,
+        source: str = "fabric",
+        name: str | None = None,
+        enforce: str = "both",
+        server: str | None = None,
+        options: Sequence[str] = (),
+    ) -> Self:
+        """Builds a lab from a fabric file's text, and returns once its controller is in charge.
+
+        A lab without a name ends with this process. `server` is the `unix:` target of a server
+        to use in place of the lab's own, and `options` go to `fairhose controller`.
+        """
+        _check_size(parse_fabric(text, source), source)
+        if reason := why_unavailable():
+            raise UnavailableError(reason)
+        if name is not None and find_pid(name, required=False):
+            raise UnavailableError(f"the lab {name!r} is already up; see `fairhose lab down`")
+        settings = {"text": text, "enforce": enforce, "server": server, "options": list(options)}
+        settings_line = json.dumps(settings | {"owned": name is None})
+        name = uuid.uuid4().hex if name is None else name
+        # The shell is the namespace's first process: it reaps orphans, and ends with the daemon.
+        daemon = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-P", "-m", DAEMON, name]
+        with tempfile.TemporaryFile("w+") as errors:
+            child = subprocess.Popen(
+                [*UNSHARE, *daemon],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                start_new_session=True,
+            )
+            assert child.stdin
+            assert child.stdout
+            try:
+                print(settings_line, file=child.stdin, flush=True)
+                with child.stdout:
+                    if not (built := child.stdout.readline()):
+                        errors.seek(0)
+                        raise UnavailableError(f"the lab did not start: {errors.read()[-2000:]}")
+                _result(built)
+                lab = cls(name)
+                lab._child = child
+                lab.wait_ready()
+            except BaseException:
+                child.kill()
+                child.wait()
+                raise
+        return lab
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    @property
+    def fabric(self) -> Fabric:
+        return load_fabric(self.run_dir / "fabric.yaml")
+
+    def controller(self) -> Remote:
+        return Remote(control_socket(self.run_dir))
+
+    def status(self) -> dict[str, Any]:
+        with self.controller() as controller:
+            return controller.status()
+
+    def wait_ready(self, timeout_s: float = _START_S) -> None:
+        """Until every device holds what it should, and the server answers the controller."""
+        stop_s = time.monotonic() + timeout_s
+        while True:
+            running = self._ask("describe")["running"]
+            if ended := [part for part, alive in running.items() if not alive]:
+                raise UnavailableError(f"the lab's {ended[0]} ended: {self.log(ended[0])[-2000:]}")
+            try:
+                waiting = _waiting_for(self.status())
+            except UnavailableError as error:
+                waiting = str(error)
+            if not waiting:
+                return
+            if time.monotonic() > stop_s:
+                raise UnavailableError(f"the lab did not become ready: {waiting}")
+            time.sleep(0.1)
+
+    def command(self, place: str, words: Sequence[str]) -> list[str]:
+        """The command line that runs `words` in a VM or host, or beside a leaf or spine.
+
+        Outside a VM, Open vSwitch's programs reach that switch, and $BRIDGE names its bridge.
+        """
+        lab = self._ask("describe")
+        if place not in lab["namespaces"]:
+            raise InputError(unknown("VM, host or switch", place, lab["namespaces"]))
+        namespace = lab["namespaces"][place]
+        enter = [
+            "nsenter",
+            f"--target={self.pid}",
+            "--mount",
+            "--pid",
+            "--net",
+            f"--wd={Path.cwd()}",
+        ]
+        enter += ["setpriv", "--pdeathsig", "TERM"]  # nsenter forks, and passes on no signal
+        if place in lab["bridges"]:
+            variables = ovs_environment(namespace) | {"BRIDGE": lab["bridges"][place]}
+            enter += ["env", *(f"{key}={value}" for key, value in variables.items())]
+        return [*enter, *(["ip", "netns", "exec", namespace] if namespace else []), *words]
+
+    def run(
+        self, place: str, *words: str, timeout_s: float = 60
+    ) -> subprocess.CompletedProcess[str]:
+        command = self.command(place, words)
+        return subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
+
+    def link(self, one: str, other: str, up: bool | None = None, mbps: float | None = None) -> None:
+        self._ask("link", one, other, up, mbps)
+
+    def reload(self, text: str, source: str = "fabric") -> None:
+        """Adds, moves and removes VMs, and has the controller and the agents follow."""
+        _check_size(parse_fabric(text, source), source)
+        self._ask("reload", text, source)
+
+    def signal(self, part: str, number: int) -> None:
+        self._ask("signal", part, number)
+
+    def restart(self, part: str) -> None:
+        self._ask("restart", part)
+
+    def log(self, part: str) -> str:
+        return self._ask("log", part)
+
+    def down(self) -> None:
+        """Returns once every process of the lab has gone."""
+        if find_pid(self.name, required=False) == self.pid:
+            status = Path(f"/proc/{self.pid}/stat").read_text()
+            first = os.pidfd_open(int(status.rpartition(")")[2].split()[1]))
+            signal.pidfd_send_signal(first, signal.SIGKILL)
+            select.select([first], [], [], 30)
+            os.close(first)
+        if self._child and self._child.stdin:
+            self._child.stdin.close()
+            self._child.wait()
+
+    def _ask(self, *request: object) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection:
+            try:
+                connection.connect(str(self.run_dir / "lab.sock"))
+            except OSError:
+                raise UnavailableError(f"the lab {self.name!r} is starting, or has ended") from None
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            with connection.makefile() as answer:
+                return _result(answer.read())
+
+
+def _result(line: str) -> Any:
+    answer = json.loads(line) if line else {"error": "the lab failed", "bad_input": False}
+    if "error" in answer:
+        raise (InputError if answer["bad_input"] else UnavailableError)(answer["error"])
+    return answer["result"]
+
+
+def _check_size(fabric: Fabric, source: str) -> None:
+    if (
+        len(fabric.vms) > MAX_VMS
+        or len(fabric.hosts) + len(fabric.leaves) + len(fabric.spine_place) > MAX_SWITCHES
+    ):
+        limits = f"{MAX_VMS} VMs and {MAX_SWITCHES} hosts and switches"
+        raise InputError(f"{source}: the lab holds at most {limits}; see `fairhose simulate`")
+
+
+def _waiting_for(status: dict[str, Any]) -> str | None:
+    for device in status["devices"]:
+        if device["fault"] or (
+            device["installed"] < device["wanted"] and not status["observe_only"]
+        ):
+            return f"{device['kind']} {device['name']}: {device['fault'] or 'not programmed'}"
+    if status["enforce"] != "none" and not status["solver"]:
+        return "no allocation yet"
+    return status["fallback"]

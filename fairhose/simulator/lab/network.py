@@ -1,0 +1,189 @@
+"""A fabric file as a Mininet network.
+
+Each host has its own namespace and its own Open vSwitch, as a real one does: `br-int` for its VMs
+and their VXLAN port, and `br-phy` for its link. The leaves and spines share one more. Mininet and
+the shell see only generated names, never the file's.
+"""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mininet.net import Mininet
+from mininet.node import Switch
+
+from fairhose.controller.places import RUN_DIR
+from fairhose.errors import InputError
+from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.fabric.wiring import TUNNEL, VmWiring, format_mac
+from fairhose.simulator.lab.cables import Cable, relay
+from fairhose.simulator.lab.ovs import Ovs, add_port
+from fairhose.simulator.lab.programs import batch, run
+
+_ETHERNET_BYTES = 14
+_MTU = FRAME_BYTES - _ETHERNET_BYTES - TUNNEL_BYTES
+_QUIET_KERNEL = ["sysctl", "-qe", "net.ipv6.conf.default.disable_ipv6=1", "net.ipv4.ip_forward=0"]
+
+
+class _Network(Mininet):
+    inited = True  # otherwise Mininet raises limits of the whole machine
+
+
+@dataclass
+class _Vm:
+    node: Any
+    host: str
+    wired: VmWiring
+
+
+class Network:
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self.net = _Network(controller=None, switch=Switch, link=Cable, build=False)
+        self.vms: dict[str, _Vm] = {}
+        self._numbers = itertools.count(1)
+        run(_QUIET_KERNEL)
+        self.switches = {name: self._add_switch(name) for name in fabric.wiring.dpid}
+        self.cables = {link: self._add_cable(link) for link in fabric.links}
+        self.ovs = {host: Ovs(self.switches[host].name) for host in fabric.hosts}
+        self.fabric_ovs = Ovs(None)
+        (RUN_DIR / "hosts").touch()
+        run(["mount", "--bind", RUN_DIR / "hosts", "/etc/hosts"])
+
+    def add_bridges(self, host: str | None) -> None:
+        """Once that host's daemon runs, or with None that of the leaves and spines."""
+        wiring = self.fabric.wiring
+        if host is None:
+            self.fabric_ovs.configure(
+                command
+                for name, node in self.switches.items()
+                if name not in self.ovs
+                for command in self.fabric_ovs.controlled_bridge(
+                    node.name,
+                    wiring.dpid[name],
+                    {i.name: port for i, port in node.ports.items() if port},
+                )
+            )
+            return
+        ovs, mac = self.ovs[host], f'other_config:hwaddr="{self._underlay_mac(host)}"'
+        tunnel = ["options:remote_ip=flow", "options:key=flow", "options:tos=inherit"]
+        ovs.configure(
+            [
+                *ovs.controlled_bridge(
+                    "br-int", wiring.dpid[host], {"vxlan": wiring.ports[host][TUNNEL]}
+                ),
+                ["set", "Interface", "vxlan", "type=vxlan", *tunnel],
+                ["add-br", "br-phy"],
+                ["set", "Bridge", "br-phy", "datapath_type=netdev", mac],
+                ["add-port", "br-phy", self.switches[host].intfs[1].name],
+            ]
+        )
+
+    def address_host(self, host: str) -> None:
+        """With the other hosts' MACs known beforehand, no first packet is lost to ARP."""
+        ovs, node, underlay = self.ovs[host], self.switches[host], self.fabric.wiring.underlay
+        ovs.configure([["set", "Bridge", "br-phy", "stp_enable=false"]])  # waits for the daemon
+        prefix = 32 - (int(min(underlay.values())) ^ int(max(underlay.values()))).bit_length()
+        lines = [
+            f"link set {node.intfs[1].name} arp off",
+            f"address replace {underlay[host]}/{prefix} dev br-phy",
+            "link set br-phy up",
+        ]
+        batch("ip", lines, node.name)
+        ovs.appctl(
+            ["tnl/neigh/aging", "3600"],
+            *(
+                ["tnl/neigh/set", "br-phy", str(ip), self._underlay_mac(h)]
+                for h, ip in underlay.items()
+            ),
+        )
+
+    def place_vms(self, fabric: Fabric) -> None:
+        """Adds, moves and removes VMs to match a fabric that has the same switches and links."""
+        old = self.fabric
+        if (old.links, old.queues, old.given.switches) != (
+            fabric.links,
+            fabric.queues,
+            fabric.given.switches,
+        ):
+            raise InputError("only tenants and VMs can change in a running lab")
+        self.fabric = fabric
+        hosts = (fabric.hosts[host] for host in fabric.topology.vm_host)
+        wanted = dict(zip(fabric.vms, zip(hosts, fabric.wiring.vms, strict=True), strict=True))
+        moving = {}
+        for name, vm in list(self.vms.items()):
+            if (vm.host, vm.wired) != wanted.get(name):
+                self._unplug(self.vms.pop(name))
+                moving[name] = vm.node
+        for name, (host, wired) in wanted.items():
+            if name not in self.vms:
+                self.vms[name] = _Vm(moving.pop(name, None) or self._add_vm(), host, wired)
+                self._plug(self.vms[name])
+        for node in moving.values():
+            run(["ip", "netns", "delete", node.name])
+            self.net.delHost(node)
+        names = [f"{vm.wired.address.ip} {n}\n" for n, vm in self.vms.items() if n.split() == [n]]
+        Path("/etc/hosts").write_text("127.0.0.1 localhost\n" + "".join(names))
+
+    def _add_switch(self, name: str) -> Any:
+        is_host = name in self.fabric.host_index
+        node = self.net.addSwitch(
+            f"{'h' if is_host else 's'}{next(self._numbers)}", inNamespace=is_host
+        )
+        if is_host:
+            self._name_namespace(node)
+        return node
+
+    def _add_vm(self) -> Any:
+        node = self.net.addHost(f"v{next(self._numbers)}")
+        self._name_namespace(node)
+        return node
+
+    def _name_namespace(self, node: Any) -> None:
+        run(["ip", "netns", "attach", node.name, node.pid])
+        run(_QUIET_KERNEL, node.name)
+        run(["ip", "link", "set", "lo", "up"], node.name)
+
+    def _add_cable(self, link: Link) -> Cable:
+        ports, (one, other) = self.fabric.wiring.ports, link
+        numbers = 1 if one in self.fabric.host_index else ports[one][other], ports[other][one]
+        nodes = self.switches[one], self.switches[other]
+        cable = self.net.addLink(
+            *nodes,
+            *numbers,
+            intfName1=f"{nodes[0].name}-{nodes[1].name}",
+            intfName2=f"{nodes[1].name}-{nodes[0].name}",
+        )
+        cable.shape(self.fabric, self.fabric.links[link] or 1.0)
+        if not self.fabric.links[link]:
+            cable.set_up(False)
+        return cable
+
+    def _plug(self, vm: _Vm) -> None:
+        """eth0 - vmN = shaper - portN, where = is a relay: the shaper is outside the VM."""
+        wired, host, guest = vm.wired, self.switches[vm.host].name, vm.node.name
+        outer, port = f"vm{wired.port}", f"port{wired.port}"
+        inner = f"name eth0 address {format_mac(wired.mac)} mtu {_MTU} netns {guest}"
+        lines = [
+            f"link add {outer} up arp off type veth peer {inner}",
+            f"link add name {wired.shaper} up arp off type veth peer name {port}",
+            f"link set {port} up arp off",
+        ]
+        batch("ip", lines, host)
+        batch("tc", relay(outer, wired.shaper), host)
+        # The userspace datapath fills in no checksums. Cubic is named because defaults differ.
+        run(["ethtool", "-K", "eth0", "tx", "off"], guest)
+        route = "route add default dev eth0 congctl cubic"
+        address = f"address add {wired.address} dev eth0 noprefixroute"
+        batch("ip", [address, "link set eth0 up", route], guest)
+        self.ovs[vm.host].configure(add_port("br-int", port, wired.port))
+
+    def _unplug(self, vm: _Vm) -> None:
+        port = vm.wired.port
+        self.ovs[vm.host].configure([["del-port", "br-int", f"port{port}"]])
+        batch("ip", [f"link del vm{port}", f"link del port{port}"], self.switches[vm.host].name)
+
+    def _underlay_mac(self, host: str) -> str:
+        return format_mac(0x06 << 40 | int(self.fabric.wiring.underlay[host]))

@@ -1,0 +1,74 @@
+"""A private Open vSwitch: its own database, daemon and folders, and the userspace datapath."""
+
+import json
+import os
+import socket
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fairhose.controller.places import RUN_DIR, openflow_socket
+from fairhose.simulator.lab.programs import entering, run
+
+_NOTICES_PER_SECOND = 200
+
+
+def ovs_environment(namespace: str | None) -> dict[str, str]:
+    folder = str(RUN_DIR / "ovs" / (namespace or "fabric"))
+    return dict.fromkeys(("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"), folder)
+
+
+class Ovs:
+    def __init__(self, namespace: str | None) -> None:
+        self.namespace = namespace
+        self.environment = os.environ | ovs_environment(namespace)
+        self.folder = Path(self.environment["OVS_RUNDIR"])
+
+    def start_database(self) -> None:
+        self.folder.mkdir(parents=True)
+        # Open vSwitch connects only to the Unix sockets in its own folder.
+        (self.folder / "controller.sock").symlink_to(openflow_socket().removeprefix("unix:"))
+        run(["ovsdb-tool", "create"], environment=self.environment)
+        server = ["ovsdb-server", f"--remote=punix:{self.folder}/db.sock", "--detach", "--pidfile"]
+        run(server, environment=self.environment)
+        threads = ["other_config:n-handler-threads=1", "other_config:n-revalidator-threads=1"]
+        self.configure([["init"], ["set", "Open_vSwitch", ".", *threads]], wait=False)
+
+    def daemon_command(self) -> list[str]:
+        control = f"--unixctl={self.folder}/switch.ctl"
+        daemon = ["ovs-vswitchd", "--disable-system", "--pidfile", control, "-vsyslog:off"]
+        return [*entering(self.namespace), "nice", "-n", "-10", *daemon, "-vconsole:warn"]
+
+    def configure(self, commands: Iterable[list[str]], wait: bool = True) -> None:
+        words = [word for command in commands for word in ("--", *command)]
+        options = ["--timeout=30"] if wait else ["--no-wait"]
+        run(["ovs-vsctl", *options, *words], environment=self.environment)
+
+    def controlled_bridge(
+        self, bridge: str, dpid: int, ports: Mapping[str, int]
+    ) -> list[list[str]]:
+        return [
+            ["add-br", bridge],
+            [
+                f"--id=@{bridge}",
+                *("create", "Controller", f'target="unix:{self.folder}/controller.sock"'),
+                *("max_backoff=1000", f"controller_rate_limit={_NOTICES_PER_SECOND}"),
+            ],
+            [
+                *("set", "Bridge", bridge, "datapath_type=netdev", "fail_mode=secure"),
+                *("protocols=OpenFlow10,OpenFlow13", f"controller=@{bridge}"),
+                *(f"other_config:datapath-id={dpid:016x}", "other_config:disable-in-band=true"),
+            ],
+            *(command for name, port in ports.items() for command in add_port(bridge, name, port)),
+        ]
+
+    def appctl(self, *commands: list[str]) -> None:
+        """Many of `ovs-appctl`'s commands, without a process for each."""
+        with socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(self.folder / "switch.ctl"))
+            for method, *params in commands:
+                control.sendall(json.dumps({"id": 0, "method": method, "params": params}).encode())
+                control.recv(65536)
+
+
+def add_port(bridge: str, device: str, port: int) -> list[list[str]]:
+    return [["add-port", bridge, device], ["set", "Interface", device, f"ofport_request={port}"]]
