@@ -164,7 +164,7 @@ def fit_floors(topology: Topology, routes: Routes, needed_mbps: Floats) -> Route
     )
     crowded = crowded[np.argsort(-needed_mbps[crowded], kind="stable")]
     for may_split in (False, True):
-        for route in crowded:
+        for route in crowded.tolist():
             if not (trunks.overloaded()[trunks.nodes[route]] & (trunks.share[route] > 0)).any():
                 continue
             room = trunks.room(route)
@@ -183,7 +183,7 @@ def _spread(topology: Topology, routes: Routes, trunks: Trunks) -> Trunks:
     """Every route through an overloaded switch, split in proportion to the planes' rates."""
     leaf = topology.host_leaf
     rates = topology.plane_mbps(leaf[routes.src_host], leaf[routes.dst_host])
-    chosen = trunks.overloaded().any(axis=1)[trunks.nodes].any(axis=1) & rates.any(axis=1)
+    chosen = trunks.overloaded()[trunks.nodes].any(axis=(1, 2)) & rates.any(axis=1)
     share = trunks.share.copy()
     share[chosen] = in_buckets(rates[chosen])
     return Trunks(topology, replace(routes, share=share), trunks.mbps)

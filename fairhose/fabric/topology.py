@@ -41,7 +41,7 @@ class Topology:
         for field in fields(self):
             values = getattr(self, field.name)
             state.update(str(values.shape).encode())
-            state.update(np.ascontiguousarray(values))
+            state.update(np.ascontiguousarray(values).data)
         return state.hexdigest()
 
     def plane_mbps(self, src_leaf: Indices, dst_leaf: Indices) -> Floats:

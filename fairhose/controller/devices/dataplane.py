@@ -235,7 +235,7 @@ class Dataplane:
         return Usage(keys[rows], *columns[:, rows])
 
     def _unlisted(self, host: str, rates: Rates, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs without an entry of their own, each with an equal part of its VM's common one."""
+        """The pairs without an entry, each with an equal part of its VM's common one."""
         noticed = np.array(sorted(self._noticed.pop(host, ())), np.uint64)
         ids = merged(noticed, self.wanted[host].ids) if host in self.wanted else noticed
         ids = ids[~find(rates.ids, ids)[1]]

@@ -80,7 +80,7 @@ class Mirror:
         return dump
 
     def retry(self) -> None:
-        """Called once an interval: asks again for a dump that failed, and marks one that is late."""
+        """Once an interval: asks again for a dump that failed, and marks one that is late."""
         if self._dump and self._dump.done() and self._dump.exception():
             self._dump = None
             self.read_back()
@@ -96,12 +96,13 @@ class Mirror:
             for group in program.groups
             if self.groups.get(group.id) != group
         ]
-        redirect = []
+        redirect: list[Change] = []
         for cookie, wanted in program.flows.items():
             if cookie not in self.flows:
                 (redirect if wanted.slot in taken else make).append(Change("add", wanted))
         unwanted = self.groups.keys() - {group.id for group in program.groups}
-        gone = [*stale, *(self.groups[each] for each in unwanted), *self.stray_meters]
+        gone: list[Flow | Group | Meter] = [*stale, *self.stray_meters]
+        gone += (self.groups[each] for each in unwanted)
         return make, redirect + [Change("delete", entry) for entry in gone]
 
     def confirm(self, program: Program) -> None:

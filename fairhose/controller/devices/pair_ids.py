@@ -28,7 +28,7 @@ def split_id(pair: int) -> tuple[int, int]:
 
 
 def unlisted_id(ids: Ids) -> Ids:
-    return ids >> 48 << 48
+    return ids & ~np.uint64(_MAC)
 
 
 @dataclass(frozen=True, eq=False)

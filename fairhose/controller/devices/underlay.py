@@ -51,7 +51,8 @@ class UnderlayPrograms:
     def routes_in(self, flows: list[Flow]) -> Routes:
         """The routes that a leaf's flows spell out, for a controller that has just started."""
         host = {IPv4Address(address): index for index, address in enumerate(self.addresses)}
-        planes, shares = self.fabric.topology.planes, {}
+        planes = self.fabric.topology.planes
+        shares: dict[tuple, np.ndarray] = {}
         for found in sorted(flows, key=lambda each: each.priority):
             match = dict(found.match)
             if "ipv4_src" not in match or not found.apply:

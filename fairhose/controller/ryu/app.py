@@ -1,6 +1,6 @@
 """The Ryu application. It passes the switches' events to the controller's own thread.
 
-`fairhose controller` hosts it on os-ken. Ryu's manager can load it as `fairhose.controller.ryu.app`.
+`fairhose controller` hosts it on os-ken, and Ryu's manager loads it by this module's name.
 """
 
 import os
@@ -19,7 +19,7 @@ on = handlers.set_ev_cls
 MAIN, DEAD = handlers.MAIN_DISPATCHER, handlers.DEAD_DISPATCHER
 
 
-class Fairhose(framework.App):  # type: ignore[name-defined]
+class Fairhose(framework.App):
     OFP_VERSIONS = (ofp.OFP_VERSION,)
 
     def __init__(self, *args: Any, controller: Controller | None = None, **kwargs: Any) -> None:
