@@ -39,12 +39,12 @@ def outside_training(network: Network, flows: Flows, problem: Problem) -> tuple[
 
     load = offered_load(network, flows)[used]
     check("link {} is offered {} times its rate", used, load, 0, 10)
-    check("a queue of link {} holds {} packets", link, packets, 3, 3e7)
+    check("a queue of link {} holds {} packets", link, packets, 3, 5e6)
     check("link {} has a burst of {} packets", link, network.burst_bits[link] / size, 0, 3000)
-    check("a class has {1} of link {0}", link[weighted], graph.queues["share"][weighted], 0.003, 1)
-    check("link {} has a DRR quantum of {} packets", link[in_rounds], quantum[in_rounds], 0.05, 2e3)
+    check("a class has {1} of link {0}", link[weighted], graph.queues["share"][weighted], 0.005, 1)
+    check("link {} has a DRR quantum of {} packets", link[in_rounds], quantum[in_rounds], 0.05, 800)
     check("link {} is fed by one {} times as fast", into, step, 1 / 200, 200)
-    check("flow {} crosses {} links", every_flow, flows.hops.astype(float), 0, 12)
+    check("flow {} crosses {} links", every_flow, flows.hops.astype(float), 0, 9)
     check(
         "on link {}, one flow's packets are {} times the mean size",
         hop_link,

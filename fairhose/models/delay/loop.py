@@ -57,7 +57,7 @@ def joining(device_name: str) -> Iterator[Member]:
         raise InputError(f"unknown device {device_name!r}: expected cpu, cuda or cuda:N")
     device = torch.device("cpu")
     if kind == "cuda":
-        device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0)))
+        device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", "0")))
         if device.index >= torch.cuda.device_count():
             raise UnavailableError(f"torch sees no {device}; check the driver and torch's build")
         torch.cuda.set_device(device)

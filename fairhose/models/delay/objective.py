@@ -69,7 +69,7 @@ def prepare(shard: Shard) -> Lesson:
     weight = np.array([_WEIGHT[name] for name in FAMILIES])[labels.family]
     weight /= np.bincount(labels.scenario)[labels.scenario]
 
-    def per_turn(values: Floats) -> Floats:
+    def per_turn(values: Floats | NDArray[np.bool_]) -> Floats:
         return np.bincount(graph.hop_turn, values, len(graph.turn_queue)).astype(np.float64)
 
     served = np.where(np.isfinite(labels.hop_wait_s), labels.hop_arrived - labels.hop_dropped, 0)

@@ -211,7 +211,7 @@ def _flows(
 
 
 def _size_tables(rng: Generator) -> list[dict[float, float]]:
-    largest = 8 * rng.choice([1514, 1514, 9000])
+    largest = 8 * float(rng.choice([1514, 1514, 9000]))
     smallest = rng.choice([8 * 64, largest / 6, largest / 3])
     sizes = np.linspace(smallest, largest, rng.integers(2, 7)).round()
     odds = rng.dirichlet(np.full(len(sizes), 1.5), rng.integers(1, 6))
@@ -221,7 +221,7 @@ def _size_tables(rng: Generator) -> list[dict[float, float]]:
 def _class_count(rng: Generator, single: float) -> int:
     if rng.random() < single:
         return 1
-    return int(rng.choice([2, 3, rng.integers(4, MAX_CLASSES + 1)], p=[0.3, 0.55, 0.15]))
+    return int(rng.choice([2, 3, int(rng.integers(4, MAX_CLASSES + 1))], p=[0.3, 0.55, 0.15]))
 
 
 def _mesh(rng: Generator, nodes: int) -> tuple[Ints, Paths]:

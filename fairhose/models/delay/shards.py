@@ -70,7 +70,7 @@ def make_shard(split: str, number: int) -> Shard:
         count, packets_per_link, warm_up = RECIPE[name]
         for scenario in [draw(rng) for _ in range(count)]:
             network, flows, ends = scenario.network, scenario.flows, scenario.link_ends
-            hops_per_s = (flows.rate_bps / flows.size_moment()) @ flows.hops
+            hops_per_s = float((flows.rate_bps / flows.size_moment()) @ flows.hops)
             duration = RUN_LENGTH[split] * packets_per_link * network.links / hops_per_s
             seen = simulate(
                 network,

@@ -61,6 +61,7 @@ def train_default(run: Run, out: Path) -> None:
         if member.leads:
             notes = {"shards": run.shards, "steps": run.steps, "seed": run.seed}
             save_parameters(model, out, WEIGHTS_FORMAT, **notes, held_out=score())
+            run.report(f"wrote {out}")
 
 
 def held_out_errors(model: QueueNet, shards: list[Shard]) -> dict[str, Floats]:
