@@ -22,7 +22,7 @@ from fairhose.queueing.ports import (
 
 CALENDAR = np.dtype([("due", "f8"), ("leaf", "i8")])
 FLOW = record_type(
-    "gap_s rate_bps on_s off_s on_until shortest_s cap_s "
+    "gap_s rate_bps on_s off_s on_until wire_s shortest_s cap_s "
     "sent sent_bits delivered delay_sum delay_squares log_delay_sum",
     "source size_table first_hop end_hop",
 )
@@ -140,8 +140,8 @@ def _deliver(flows: Records, packet: Record, histogram: Records, now: float) -> 
     flow.delay_sum += delay
     flow.delay_squares += delay * delay
     if histogram.shape[1]:
-        octaves = np.log2(max(delay / flow.shortest_s, 1.0))
-        flow.log_delay_sum += octaves
+        flow.log_delay_sum += np.log(max(delay, flow.shortest_s))
+        octaves = np.log2(max((delay - flow.wire_s) / flow.shortest_s, 1.0))
         histogram[packet.flow, min(int(octaves * BINS_PER_OCTAVE), histogram.shape[1] - 1)] += 1
 
 

@@ -1,5 +1,6 @@
 """One network with named nodes, its traffic, and perhaps what was measured on it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -38,6 +39,16 @@ class Sample:
     @property
     def dst(self) -> Ints:
         return self.link_ends[self.flows.path_links[self.flows.path_start[1:] - 1], 1]
+
+    def named(self, sentence: str) -> str:
+        """Replaces "link 3" and "flow 5" in a sentence by the names of their ends."""
+
+        def ends(match: re.Match[str]) -> str:
+            kind, index = match[1], int(match[2])
+            u, v = self.link_ends[index] if kind == "link" else (self.src[index], self.dst[index])
+            return f"{kind} {self.nodes[u]}>{self.nodes[v]}"
+
+        return re.sub(r"\b(link|flow) (\d+)\b", ends, sentence)
 
 
 def links_along(route: Sequence[str], link_between: dict[tuple[str, str], int]) -> list[int]:

@@ -12,7 +12,7 @@ from fairhose.queueing.ports import Records
 PERCENTILES = (10, 20, 50, 80, 90, 99)
 MAX_PACKETS = 1e11
 MAX_PACKETS_IN_FLIGHT = 20_000_000
-MAX_FLOWS_WITH_PERCENTILES = 200_000
+MAX_FLOWS_WITH_PERCENTILES = 200_000  # their histograms take 7 kB each
 _OCTAVES = 28
 _PACKETS_PER_SLICE = 2e6  # the compiled loop is deaf to Ctrl-C until it returns
 _FLOW_COUNTERS = ("sent", "sent_bits", "delivered", "delay_sum", "delay_squares", "log_delay_sum")
@@ -31,7 +31,7 @@ class Measurement:
     delay_s: Floats  # [F] mean over delivered packets
     jitter_s: Floats  # [F] standard deviation of the delay
     mean_log_delay: Floats  # [F] natural logarithm; nan unless percentiles were asked for
-    percentiles_s: Floats  # [F, len(PERCENTILES)], to 2%; nan unless asked for
+    percentiles_s: Floats  # [F, len(PERCENTILES)] to about 1%; nan unless asked for
     hop_arrived: Floats  # [H] packets
     hop_dropped: Floats  # [H] packets
     hop_wait_s: Floats  # [H] mean time in the queue
@@ -166,11 +166,12 @@ def _senders(network: Network, flows: Flows, delay_cap_s: float) -> Records:
     senders["gap_s"] = _mean(flows.size_moment() * on_fraction, flows.rate_bps)
     senders["first_hop"], senders["end_hop"] = flows.path_start[:-1], flows.path_start[1:]
     senders["cap_s"] = delay_cap_s
-    # The histogram starts at the least possible delay, or near 0 where token buckets allow that.
+    # The histogram leaves out propagation, which would swamp the rest. It starts at the least
+    # time to send a packet, or near 0 where token buckets allow that.
     smallest = np.where(flows.size_odds > 0, flows.size_bits, np.inf).min(axis=1)[flows.size_table]
     s_per_bit = np.where(network.burst_bits > 0, 1e-3, 1) / network.rate_bps
     shortest = smallest * flows.sum_over_path(s_per_bit[flows.path_links])
-    shortest += flows.sum_over_path(network.propagation_s[flows.path_links])
+    senders["wire_s"] = flows.sum_over_path(network.propagation_s[flows.path_links])
     senders["shortest_s"] = np.clip(shortest, 1e-30, delay_cap_s)
     return senders
 
@@ -184,12 +185,13 @@ def _measurement(
     mean_log = np.full(len(flows), np.nan)
     percentiles = np.full((len(flows), len(PERCENTILES)), np.nan)
     if histogram.size:
-        mean_log = np.log(shortest) + np.log(2) * _mean(senders["log_delay_sum"], delivered)
+        mean_log = _mean(senders["log_delay_sum"], delivered)
         for f in np.flatnonzero(delivered):
             ranks = np.array(PERCENTILES) / 100 * delivered[f]
             bins = np.searchsorted(histogram[f].cumsum(), ranks)
             octaves = np.where(bins, bins + 0.5, 0) / events.BINS_PER_OCTAVE
-            percentiles[f] = np.minimum(shortest[f] * 2**octaves, senders["cap_s"][f])
+            percentiles[f] = senders["wire_s"][f] + shortest[f] * 2**octaves
+        percentiles = np.minimum(percentiles, senders["cap_s"][:, None])
     return Measurement(
         duration_s=duration_s,
         sent=senders["sent"].copy(),

@@ -15,6 +15,7 @@ class DelayService:
 
     def add_to(self, server: grpc.Server) -> str:
         """Returns the service's name."""
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
         handlers = {"PredictDelay": grpc.unary_unary_rpc_method_handler(self.predict_delay)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
         return SERVICE
