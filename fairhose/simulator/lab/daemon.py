@@ -12,6 +12,8 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fairhose.controller.places import RUN_DIR, agent_socket, control_socket
@@ -150,6 +152,10 @@ def main() -> None:
         run(["mount", "-t", "sysfs", "sysfs", "/sys"])
         run(["ip", "link", "set", "lo", "up"])
         RUN_DIR.mkdir(mode=0o700)
+        # Switches that wait for the processor would add delay and loss of their own. Where the
+        # kernel schedules by session, this is what gives the lab's session precedence.
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text("-15")
         daemon = Daemon(**settings)
 
     built = _answer(build)

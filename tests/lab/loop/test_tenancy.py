@@ -1,0 +1,116 @@
+"""What a VM can and cannot reach or get away with."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from fairhose.simulator.lab.handle import Lab
+from fairhose.simulator.lab.traffic import Traffic
+from tests.lab.waiting import pair_status, until
+
+FABRIC = """
+fabric: {spines: [s1, s2], spine_link: 40Mbps, host_link: 40Mbps, leaves: {l1: [a], l2: [b]}}
+tenants:
+  red:
+    min: 2Mbps
+    max: 5Mbps
+    vms:
+      red-1: {host: a, address: 10.0.0.1}
+      red-2: {host: b, address: 10.0.0.2}
+      red-3: {host: a, address: 10.0.0.3}
+      red-4: {host: b, address: 10.0.0.4}
+  "$(reboot); <b>":
+    min: 2Mbps
+    max: 2Mbps
+    vms:
+      blue-1: {host: a, address: 10.0.0.1}
+      "blue 2; true": {host: b, address: 10.0.0.2}
+"""
+
+# Sends 20 Mbit/s of raw frames for two seconds: source MAC, destination MAC.
+SEND = """
+import socket, sys, time
+wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+wire.bind(("eth0", 0))
+frame = bytes.fromhex(sys.argv[2] + sys.argv[1] + "0800") + bytes(1236)
+start = time.monotonic()
+for number in range(4000):
+    time.sleep(max(start + number / 2000 - time.monotonic(), 0))
+    wire.send(frame)
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(lab_server):
+    with Lab.start(FABRIC, server=lab_server) as running:
+        yield running
+
+
+def received(lab, vm, what="packets"):
+    return int(lab.run(vm, "cat", f"/sys/class/net/eth0/statistics/rx_{what}").stdout)
+
+
+def answered(lab, vm, address):
+    return lab.run(vm, "ping", "-c3", "-i0.05", "-W0.5", address).stdout.count("bytes from")
+
+
+def test_a_new_pairs_first_packets_pass_at_once(lab):
+    assert not pair_status(lab, "red-3", "red-4")
+    assert answered(lab, "red-3", "10.0.0.4") == 3
+
+
+def test_equal_addresses_lead_to_the_own_tenants_vm(lab):
+    before = received(lab, "blue 2; true")
+    assert answered(lab, "red-1", "10.0.0.2") == 3
+    assert received(lab, "blue 2; true") == before
+    assert answered(lab, "blue-1", "10.0.0.2") == 3
+    assert received(lab, "blue 2; true") >= before + 3
+
+
+@pytest.mark.parametrize("last", [3, 4], ids=["same host", "other host"])
+def test_another_tenants_vm_is_out_of_reach_even_with_its_mac(lab, last):
+    neighbour = "ip", "neigh", "replace", f"10.0.0.{last}", "lladdr", f"02:00:0a:00:00:0{last}"
+    assert lab.run("blue-1", *neighbour, "dev", "eth0").returncode == 0
+    before = received(lab, f"red-{last}")
+    lab.run("blue-1", "ping", "-c30", "-i0.01", "-s1000", "-W0.2", f"10.0.0.{last}")
+    assert received(lab, f"red-{last}") - before < 5  # its own tenant's ARP may still come
+
+
+@pytest.mark.parametrize(
+    ("source", "least_mbps", "most_mbps"),
+    [("02000a000001", 1.5, 5.3), ("02000a000003", 0, 0.01), ("02deadbeef00", 0, 0.01)],
+    ids=["own MAC, forged IP", "a neighbour's MAC", "an invented MAC"],
+)
+def test_a_forged_source_escapes_no_limit(lab, source, least_mbps, most_mbps):
+    before = received(lab, "red-2", "bytes")
+    began_s = time.monotonic()
+    assert lab.run("red-1", sys.executable, "-c", SEND, source, "02000a000002").returncode == 0
+    mbps = (received(lab, "red-2", "bytes") - before) * 8e-6 / (time.monotonic() - began_s)
+    assert least_mbps <= mbps <= most_mbps
+
+
+def test_tcp_reaches_a_low_limit_and_pairs_have_meters_of_their_own(lab):
+    with Traffic(lab) as traffic:
+        slow = traffic.tcp("blue-1", "blue 2; true")
+        twins = [traffic.udp("red-1", "red-2", 9), traffic.udp("red-3", "red-4", 9)]
+        span = twins[1].started_s + 3, twins[1].started_s + 6
+        assert slow.mbps(*span) == pytest.approx(2, rel=0.1)
+        assert [twin.mbps(*span) for twin in twins] == pytest.approx([5, 5], rel=0.05)
+        flows = lab.run("a", "ovs-ofctl", "-OOpenFlow13", "dump-flows", "br-int", "table=2").stdout
+    meters = [word for word in flows.replace(",", " ").split() if "meter:" in word]
+    assert len(set(meters)) == len(meters) >= 6
+
+
+def test_the_meter_holds_when_the_shaper_is_gone(lab):
+    with Traffic(lab) as traffic:
+        flood = traffic.udp("red-1", "red-2", 20)
+        until(lambda: pair_status(lab, "red-1", "red-2").get("greedy"), "the flood's limit")
+        lab.signal("agent:a", 9)
+        shaper = lab.fabric.wiring.vms[0].shaper
+        subprocess.run(lab.command("a", ["tc", "qdisc", "del", "dev", shaper, "root"]), check=True)
+        now = time.monotonic()
+        assert flood.mbps(now + 2.5, now + 4.5) == pytest.approx(5, rel=0.12)
+    lab.restart("agent:a")
+    lab.wait_ready(30)
