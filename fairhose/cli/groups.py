@@ -15,9 +15,16 @@ def _group(summary: str) -> typer.Typer:
 
 app = _group("Keeps the bandwidth promises made to tenants of a shared data centre.")
 lab = _group("Run an emulated data centre.")
+route = _group("Change the routes of a running controller.")
 delay = _group("Predict, score and simulate per-path delay.")
 train = _group("Train a model.")
 bench = _group("Measure speed and quality beside peers.")
 
-for _name, _commands in {"lab": lab, "delay": delay, "train": train, "bench": bench}.items():
+for _name, _commands in {
+    "lab": lab,
+    "route": route,
+    "delay": delay,
+    "train": train,
+    "bench": bench,
+}.items():
     app.add_typer(_commands, name=_name)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -16,6 +17,8 @@ from fairhose.client import Client
 from fairhose.controller.agent.wire import RemoteAgent
 from fairhose.controller.control import PATIENCE_S, ControlService
 from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.gate.commands import RoutingService
+from fairhose.controller.gate.outlook import Models
 from fairhose.controller.loop import Allocator, Question
 from fairhose.controller.metrics import Metrics
 from fairhose.controller.places import control_socket, tcp_address
@@ -26,8 +29,11 @@ from fairhose.controller.steering import Steering
 from fairhose.fabric.files import load_fabric
 from fairhose.proto import transport
 from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
+from fairhose.proto.v1.routing_pb2_grpc import add_RoutingServicer_to_server
 
 log = logging.getLogger(__name__)
+
+GATE_TIMEOUT_S = 20.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Connections:
         return None if target.startswith("unix:") else self.tls
 
 
-def served_by(client: Client, settings: Settings) -> Allocator:
+def served_by(client: Client, settings: Settings, timeout_s: float | None = None) -> Allocator:
     def allocator(question: Question) -> Allocation:
         return client.allocate(
             question.topology,
@@ -51,10 +57,24 @@ def served_by(client: Client, settings: Settings) -> Allocator:
             solver=settings.solver,
             headroom=question.policy.headroom,
             prices=question.prices,
-            timeout_s=settings.stage_timeout_s,
+            timeout_s=timeout_s or settings.stage_timeout_s,
         )
 
     return allocator
+
+
+@contextmanager
+def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
+    """The gate has a thread of its own, and more time for its calls than the loop has."""
+    predictor = partial(client.predict_delays, timeout_s=GATE_TIMEOUT_S)
+    models = Models(served_by(client, settings, GATE_TIMEOUT_S), predictor, settings.policy)
+    gate = concurrent.futures.ThreadPoolExecutor(1, "gate")
+    try:
+        yield Steering(
+            models, gate.submit, settings.interval_s, settings.reroute, settings.observe_only
+        )
+    finally:
+        gate.shutdown(wait=False, cancel_futures=True)
 
 
 @contextmanager
@@ -72,10 +92,13 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
         client = stack.enter_context(
             Client(connections.server, connections.tls_for(connections.server))
         )
-        controller = Controller(fabric, settings, outside, served_by(client, settings), Steering())
+        allocator = served_by(client, settings)
+        steering = stack.enter_context(_steering(client, settings))
+        controller = Controller(fabric, settings, outside, allocator, steering)
 
         commands = transport.new_server(max_message_bytes=2**20)
         add_ControlServicer_to_server(ControlService(controller, path), commands)
+        add_RoutingServicer_to_server(RoutingService(controller), commands)
         transport.listen(commands, control_socket(settings.run_dir))
         commands.start()
         stack.callback(commands.stop, None)

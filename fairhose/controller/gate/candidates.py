@@ -1,0 +1,123 @@
+"""A few placements that may be better than the present one. The gate decides whether they are.
+
+Routes are balanced by what they would send if traffic could spread over all spines. What they send
+now would not do: a full link looks the same whether two pairs want it or twenty.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fairhose.controller import routing
+from fairhose.controller.gate.changes import Cause, Change, moves_between
+from fairhose.controller.gate.outlook import Models, Outlook
+from fairhose.controller.gate.verdicts import objectives_ms
+from fairhose.fabric.model import Fabric
+from fairhose.fabric.topology import Flags, Floats, Routes
+
+HOT = 0.8  # of a link's rate
+MOST_MOVES = 512  # in one change; each may cost a leaf one more flow
+
+_MOST_TRIED = 8 * MOST_MOVES
+_BETTER = 0.02  # of a link's rate: the least that a move must take off the fullest link of a path
+
+Step = tuple[int, int]  # a row of the routes, and the plane that it moves to
+
+
+def search(
+    models: Models, fabric: Fabric, now: Outlook, barred: Flags, link_back: bool
+) -> list[Change]:
+    """`barred` is [routes, planes]: the moves that may not be made."""
+    found = _for_rates(models, now, barred, link_back) + _for_delay(fabric, now, barred)
+    distinct = {b"".join(a.tobytes() for a in vars(c.moves).values()): c for c in found}
+    return list(distinct.values())
+
+
+def around_drain(now: Outlook, drain: Change) -> list[Change]:
+    """The displaced routes on their default spines, or else on the emptiest ones."""
+    state = drain.applied_to(now.state)
+    displaced = (state.routes.share != now.state.routes.share).any(axis=1)
+    trunks = routing.Trunks(state.usable, state.routes, now.per_route(now.sent_mbps))
+    steps = _balance(trunks, displaced, np.zeros(state.routes.share.shape, bool))
+    return [drain, replace(drain, moves=_moves(state.routes, steps))] if steps else [drain]
+
+
+def _for_rates(models: Models, now: Outlook, barred: Flags, link_back: bool) -> list[Change]:
+    state = now.state
+    heat = _heat(routing.Trunks(state.usable, state.routes, now.per_route(now.sent_mbps)))
+    movable = ((heat >= HOT) | link_back) & ~barred.all(axis=1)
+    if not movable.any():
+        return []
+    spread = models.allocation(state, None, models.problem(state, None)).rate
+    wanted = now.per_route(np.minimum(np.maximum(spread, now.problem.floor), now.offered_mbps))
+    held = now.per_route((now.offered_mbps > 1.001 * now.allocation.rate).astype(float)) > 0
+
+    def balanced(bars: Flags) -> list[Step]:
+        return _balance(routing.Trunks(state.usable, state.routes, wanted), movable, bars)
+
+    if not (steps := balanced(barred)):
+        return []
+    # The delay model may veto the boldest plan, so a smaller and a different one go with it.
+    without_first = barred.copy()
+    without_first[steps[0]] = True
+    changes = []
+    for plan in (steps, steps[: len(steps) // 4 + 1], balanced(without_first)[:1]):
+        if plan:
+            first = plan[0][0]
+            cause: Cause = "held back" if held[first] and heat[first] >= HOT else "hot uplink"
+            changes.append(Change("link back" if link_back else cause, _moves(state.routes, plan)))
+    return changes
+
+
+def _for_delay(fabric: Fabric, now: Outlook, barred: Flags) -> list[Change]:
+    """Late pairs leave for the emptiest spine, or the heaviest neighbour of the latest does."""
+    if now.delay_s is None:
+        return []
+    state, sent = now.state, now.per_route(now.sent_mbps)
+    lateness = now.per_route(
+        np.maximum(1e3 * now.delay_s / objectives_ms(fabric)[now.tenant] - 1, 0)
+    )
+    if not (late := lateness > 0).any():
+        return []
+    trunks = routing.Trunks(state.usable, state.routes, sent)
+    latest = lateness.argmax()
+    same_switch = (trunks.nodes == trunks.nodes[latest]) & (trunks.nodes < len(trunks.load) - 1)
+    beside = same_switch.any(axis=1) & (state.routes.share @ state.routes.share[latest] > 0)
+    plans = (
+        _balance(trunks, late, barred),
+        _balance(routing.Trunks(state.usable, state.routes, sent), beside & ~late, barred)[:1],
+    )
+    return [Change("delay objective", _moves(state.routes, plan)) for plan in plans if plan]
+
+
+def _heat(trunks: routing.Trunks) -> Floats:
+    """How full the fullest link of each route is."""
+    full = np.divide(trunks.load, trunks.capacity, out=0 * trunks.load, where=trunks.capacity > 0)
+    return (full[trunks.nodes].max(axis=1) * (trunks.share > 0)).max(axis=1)
+
+
+def _balance(trunks: routing.Trunks, movable: Flags, barred: Flags) -> list[Step]:
+    """Pins routes, the largest on the fullest links first, wherever their path is then emptier."""
+    rows = np.flatnonzero(movable & (trunks.mbps > 0))
+    order = np.lexsort((-trunks.mbps[rows], -_heat(trunks)[rows].round(2)))
+    capacity = np.maximum(trunks.capacity, 1e-12)
+    pinned, steps = np.eye(trunks.share.shape[1]), list[Step]()
+    for route in rows[order][:_MOST_TRIED].tolist():
+        nodes, share, mbps = trunks.nodes[route], trunks.share[route], trunks.mbps[route]
+        load, rate = trunks.load[nodes], capacity[nodes]
+        full = (load / rate).max(axis=0)[share > 0].max()
+        then = np.where(barred[route], np.inf, ((load + mbps * (1 - share)) / rate).max(axis=0))
+        plane = int(then.argmin())
+        if then[plane] < full - _BETTER and trunks.capacity[nodes, plane].all():
+            trunks.move(route, pinned[plane])
+            steps.append((route, plane))
+            if len(steps) == MOST_MOVES:
+                break
+    return steps
+
+
+def _moves(routes: Routes, steps: list[Step]) -> Routes:
+    rows, planes = np.array(steps).T
+    share = routes.share.copy()
+    share[rows] = np.eye(share.shape[1])[planes]
+    return moves_between(routes, replace(routes, share=share))

@@ -1,0 +1,88 @@
+"""The gate without a controller: stated demands in place of measured ones."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairhose.controller import loop, routing
+from fairhose.controller.demand import Estimates
+from fairhose.controller.gate.changes import Change, Move, moves_between, named_routes
+from fairhose.controller.gate.decisions import Decision, Verdict, forecasts
+from fairhose.controller.gate.outlook import Models, Outlook
+from fairhose.controller.gate.review import review_candidates, review_proposal
+from fairhose.controller.gate.verdicts import Assessment, objectives_ms
+from fairhose.controller.keys import pair_keys
+from fairhose.errors import InputError
+from fairhose.fabric.document import unknown
+from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.topology import Demands
+
+
+def stated(fabric: Fabric, demands: Demands, pinned: Iterable[Move] = ()) -> loop.State:
+    """A controller's state under these demands: default routes, apart from the pinned ones."""
+    rows = np.flatnonzero(demands.mbps > 0)
+    if not len(rows):
+        raise InputError("no pair has any demand")
+    keys = pair_keys(demands.src[rows], demands.dst[rows])
+    order = np.argsort(keys)
+    mbps, zeros = demands.mbps[rows[order]], np.zeros(len(rows))
+    estimates = Estimates(keys[order], mbps, mbps, mbps, greedy=zeros > 0, idle=zeros)
+    state = loop.State.start(fabric.topology)
+    routes = routing.routes_for(state.usable, demands.src[rows], demands.dst[rows], state.routes)
+    state = replace(state, estimates=estimates, routes=routes)
+    return Change("operator", named_routes(fabric, state, pinned)).applied_to(state)
+
+
+def if_changed(models: Models, fabric: Fabric, state: loop.State, change: Change) -> Decision:
+    return _decision(fabric, state, review_proposal(models, fabric, state, change))
+
+
+def if_left_alone(models: Models, fabric: Fabric, state: loop.State) -> Decision:
+    """The controller's own best candidate."""
+    if found := review_candidates(models, fabric, state, np.zeros(state.routes.share.shape, bool)):
+        return _decision(fabric, state, found[0])
+    now = models.with_delays(fabric, [models.outlook(state)])[0]
+    reason = "no better placement was found" + (f"; {now.doubt}" if now.doubt else "")
+    return Decision(0.0, "none", "operator", "kept", reason, None, forecasts(fabric, now, now))
+
+
+def if_failed(models: Models, fabric: Fabric, state: loop.State, links: Sequence[Link]) -> Decision:
+    failed = loop.with_links(state, fabric.topology_with(dict.fromkeys(links, 0.0)))
+    before, after = (
+        models.with_delays(fabric, [models.outlook(each, refit=True)])[0]
+        for each in (state, failed)
+    )
+    moves = Change("failure", moves_between(before.state.routes, after.state.routes))
+    reason = "; ".join(["a repair does not wait for the gate", *_warnings(fabric, after)])
+    change = moves.describe(fabric, before.state.routes)
+    return Decision(
+        0.0, change, "failure", "required", reason, None, forecasts(fabric, before, after)
+    )
+
+
+def links_named(fabric: Fabric, ends: Sequence[str]) -> list[Link]:
+    """One link by its two ends, or all links of one switch."""
+    if len(ends) == 2:
+        return [fabric.link_between(*ends)]
+    if links := [link for link in fabric.links if ends[0] in link]:
+        return links
+    raise InputError(unknown("switch", ends[0], {end for link in fabric.links for end in link}))
+
+
+def _decision(fabric: Fabric, state: loop.State, found: Assessment) -> Decision:
+    verdicts: dict[str, Verdict] = {"accepted": "accepted", "unknown": "postponed"}
+    decision = Decision.on(
+        fabric, state.routes, found, verdicts.get(found.finding, "rejected"), 0.0
+    )
+    if found.before and found.after:
+        return replace(decision, tenants=forecasts(fabric, found.before, found.after))
+    return decision
+
+
+def _warnings(fabric: Fabric, after: Outlook) -> list[str]:
+    lines = [after.doubt] if after.doubt else []
+    if (short := after.problem.shortfall_mbps(after.problem.floor)) > 0:
+        lines.append(f"the minimums fall {short:.3g} Mbit/s short")
+    late = np.flatnonzero(after.tenant_delay_ms(len(fabric.tenants)) > objectives_ms(fabric))
+    return lines + [f"{fabric.tenants[t].name} passes its delay objective" for t in late[:5]]
