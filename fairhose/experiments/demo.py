@@ -1,0 +1,79 @@
+"""The demo: the same noisy neighbour without and then with the controller."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from fairhose.client import Client
+from fairhose.controller.service import served_by
+from fairhose.controller.settings import Settings
+from fairhose.experiments import demo_report, pages
+from fairhose.experiments.demo_terminal import Terminal
+from fairhose.experiments.servers import server_beside, server_inside
+from fairhose.models.solvers import DEFAULT_SOLVER
+from fairhose.simulator.emulation import emulate, start_lab
+from fairhose.simulator.lab.finding import why_unavailable
+from fairhose.simulator.record import Record
+from fairhose.simulator.regimes import Controlled, Regime
+from fairhose.simulator.scenario import Scenario
+from fairhose.simulator.scenario_file import load_scenario
+from fairhose.simulator.simulation import simulate
+
+SCENARIO = Path(__file__).with_name("demo.yaml")
+
+_LOADING = "Loading the models (the first run also compiles their kernels)"
+
+
+def run_demo(out: Path, simulated: bool, terminal: Terminal) -> None:
+    pages.prepare(out)
+    scenario = load_scenario(SCENARIO)
+    why_simulated = "--simulate was given" if simulated else why_unavailable()
+    terminal.introduce(demo_report.story(scenario), why_simulated)
+    with ExitStack() as stack:
+        play = _simulated if why_simulated else _emulated
+        records, _ = play(scenario, terminal, stack)
+        summary = demo_report.summarise(scenario, records, why_simulated)
+        terminal.compare(demo_report.rows(summary), summary["mode"])
+    page = demo_report.page(scenario, records, summary, None)
+    pages.save(out, {"report.html": page, "summary.json": json.dumps(summary, indent=2) + "\n"})
+    terminal.conclude(out / "report.html")
+
+
+def _emulated(
+    scenario: Scenario, terminal: Terminal, stack: ExitStack
+) -> tuple[dict[str, Record], str]:
+    """The records of both runs, and the server's target. The server loads during the first."""
+    ready, records = stack.enter_context(server_beside()), {}
+    for run, solver in {"without": None, "with": DEFAULT_SOLVER}.items():
+        terminal.begin(demo_report.TITLES[run])
+        server = None
+        if solver:
+            with terminal.waiting(_LOADING):
+                server = ready()
+        with terminal.waiting("Building the lab: switches, hosts, VMs and tunnels"):
+            lab = start_lab(scenario, solver, server, reroute=False)
+        with lab, terminal.watching(scenario) as watch:
+            record = Record.blank(scenario, solver or "none", "emulated")
+            records[run] = emulate(scenario, lab, record, watch)
+    return records, ready()
+
+
+def _simulated(
+    scenario: Scenario, terminal: Terminal, stack: ExitStack
+) -> tuple[dict[str, Record], str]:
+    with terminal.waiting(_LOADING):
+        server = stack.enter_context(server_inside())
+    # Simulated time waits for the server, so a slow machine changes nothing.
+    allocator = served_by(stack.enter_context(Client(server)), Settings(interval_s=60))
+    without, with_ = (
+        Record.blank(scenario, name, "simulated") for name in ("none", DEFAULT_SOLVER)
+    )
+    runs = {
+        "without": (Regime(scenario), without),
+        "with": (Controlled(scenario, with_, allocator, charged=False), with_),
+    }
+    for run, (regime, record) in runs.items():
+        terminal.begin(f"{demo_report.TITLES[run]} (simulated)")
+        with terminal.watching(scenario) as watch:
+            simulate(scenario, regime, record, watch)
+    return {"without": without, "with": with_}, server

@@ -1,0 +1,56 @@
+"""Plays a scenario on the fluid fabric, step by step, under one regime."""
+
+from collections.abc import Callable
+
+from fairhose.fabric.model import Link
+from fairhose.simulator.fluid import Network
+from fairhose.simulator.record import Auditor, Record
+from fairhose.simulator.regimes import Regime
+from fairhose.simulator.scenario import Move, Scenario
+from fairhose.simulator.shaping import Counters, Shapers
+
+Watcher = Callable[[Record, int], None]  # called once a step is in the record
+
+
+def simulate(
+    scenario: Scenario, regime: Regime, record: Record, watch: Watcher | None = None
+) -> Record:
+    offers, fabric = scenario.offers(), scenario.fabric
+    auditor, counters = Auditor(scenario, offers, record), Counters(len(offers.keys))
+    vm_max, buffer_packets = fabric.topology.vm_max, fabric.queues.buffer_packets
+    shapers = Shapers(offers.keys, regime.installed.limits, vm_max)
+    network: Network | None = None
+    changed_links: dict[Link, float] = {}
+
+    for step, (events, offer) in enumerate(scenario.timeline(offers)):
+        if regime.listens(step):
+            regime.measured(step, counters.usage(shapers))
+            counters = Counters(len(offers.keys))
+        for event in events:
+            if isinstance(event, Move):
+                fabric = event.applied(fabric)
+            else:
+                changed_links[event.link] = event.mbps
+        if events:
+            regime.changed(step, fabric, fabric.topology_with(changed_links))
+        regime.begin(step, offers.keys, offer.mbps)
+
+        state = regime.installed
+        if network is None or not network.follows(state.topology, state.routes):
+            network = Network(state.topology, offers.src, offers.dst, state.routes)
+        if shapers.limits is not state.limits:
+            shapers = Shapers(offers.keys, state.limits, vm_max)
+        shaped = shapers.passed(offer.mbps) if regime.limited else offer.mbps
+        flow = network.carry(offer, shaped, buffer_packets)
+        counters.count(offer, flow.sent_mbps)
+
+        auditor.audit(step, offer.mbps, flow.delivered_mbps)
+        record.utilisation[step] = flow.utilisation
+        record.tenants["delay_ms"][step] = auditor.mean_by_tenant(
+            flow.delay_ms, flow.delivered_mbps > 0
+        )
+        if regime.limited:
+            auditor.note_limits(step, shapers.vm_limit_mbps(offer.mbps > 0))
+        if watch:
+            watch(record, step)
+    return record
