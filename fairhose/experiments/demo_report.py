@@ -1,5 +1,6 @@
 """The demo's figures, and the page that shows them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def summarise(
 
 def rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
     """The table of before and after."""
-    shown = [
+    shown: list[tuple[str, str, Callable[[float], str]]] = [
         (f"shop, Mbit/s (promised {summary['victim_min_mbps']:g})", "victim_mbps", figure),
         ("batch, Mbit/s", "neighbour_mbps", figure),
         ("shop's round-trip time, ms", "victim_rtt_ms", figure),

@@ -75,8 +75,10 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
             unread.append(_Step(number, since_s, offer, topology, pool.submit(lab.status)))
             read(time.monotonic())
         read(math.inf)
-        for pending in [*changes, *(transfer for _, transfer in senders.started)]:
-            pending.result()
+        for change in changes:
+            change.result()
+        for _, transfer in senders.started:
+            transfer.result()
     return record
 
 
@@ -173,7 +175,7 @@ class _Reader:
         record.decisions += [d for d in decisions if d not in record.decisions]
 
     def _routes(self, topology: Topology, status: dict[str, Any]) -> Routes:
-        shares = {}
+        shares: dict[tuple[int, ...], np.ndarray] = {}
         for pair in status["pairs"]:
             hosts = tuple(
                 topology.vm_host[self.fabric.vm_index[pair[end]]] for end in ("src", "dst")

@@ -1,5 +1,7 @@
 """The directed links of routed paths: their order along a path, and their names."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from fairhose.fabric.model import Fabric
@@ -10,7 +12,7 @@ def hops(topology: Topology) -> list[slice]:
     """The physical links as `trace_paths` numbers them, in the order that a packet meets them."""
     tiers = [topology.vm_max, topology.host_mbps, topology.uplink_mbps, topology.core_mbps]
     edges = np.cumsum([0] + [tier.size for tier in tiers for _ in range(2)]).tolist()
-    sides = [slice(a, b) for a, b in zip(edges[2:-1], edges[3:], strict=True)]
+    sides = [slice(a, b) for a, b in pairwise(edges[2:])]
     sides = sides if len(topology.core_mbps) > 1 else sides[:4]
     return sides[0::2] + sides[:0:-2]
 

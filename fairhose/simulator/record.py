@@ -79,13 +79,13 @@ class Auditor:
             "guaranteed_mbps": self.by_tenant(owed[0]),
             "throughput_mbps": self.by_tenant(delivered[0]),
             "shortfall_mbps": np.maximum(*shortfall),
-            "active_vms": self.by_tenant(owed.any(axis=0)),
-            "short_vms": self.by_tenant(short.any(axis=0)),
+            "active_vms": self.by_tenant(owed.max(axis=0) > 0),
+            "short_vms": self.by_tenant(short[0] | short[1]),
         }
         for column, values in columns.items():
             self.record.tenants[column][step] = values
 
-    def note_limits(self, step: int, vm_mbps: Floats) -> None:
+    def note_limits(self, step: int, vm_mbps: np.ndarray) -> None:
         total = self.by_tenant(np.minimum(vm_mbps, self.topology.vm_max))
         self.record.tenants["limit_mbps"][step] = np.where(total > 0, total, np.nan)
 

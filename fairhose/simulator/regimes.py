@@ -21,7 +21,7 @@ from fairhose.simulator.record import Record
 from fairhose.simulator.scenario import Scenario
 
 REGIMES = ("none", "static", *SOLVERS, "oracle")
-DEFAULT_REGIMES = ("none", "static", DEFAULT_SOLVER)
+DEFAULT_REGIMES: tuple[str, ...] = ("none", "static", DEFAULT_SOLVER)
 
 
 class Regime:

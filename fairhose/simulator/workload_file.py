@@ -136,7 +136,10 @@ class WorkloadReader:
         if len(tenants[0]) % side:
             cause = f"has {len(tenants[0])} VMs, but the trace needs a multiple of {side}"
             raise keys["tenant"].error(cause)
-        groups, (row, column) = np.concatenate(tenants).reshape(-1, side), matrices.any(0).nonzero()
+        groups, (row, column) = (
+            np.concatenate(tenants).reshape(-1, side),
+            np.nonzero(matrices.any(0)),
+        )
         self._count(len(groups) * len(row), keys["matrices"])
         first_line = rng.integers(count, size=len(groups), dtype=np.int32)
         first_line[0] = 0
