@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairhose.client import DEFAULT_TIMEOUT_S, Client
 from fairhose.controller.service import served_by
+from fairhose.controller.settings import Settings
 from fairhose.experiments import demo_report, pages
 from fairhose.experiments.demo_terminal import Terminal
 from fairhose.experiments.servers import server_beside, server_inside
@@ -63,7 +64,7 @@ def _simulated(
     with terminal.waiting(_LOADING):
         server = stack.enter_context(server_inside())
     # Simulated time waits for the server, so a slow machine changes nothing.
-    allocator = served_by(stack.enter_context(Client(server)), DEFAULT_SOLVER, DEFAULT_TIMEOUT_S)
+    allocator = served_by(stack.enter_context(Client(server)), Settings(), DEFAULT_TIMEOUT_S)
     without, with_ = (
         Record.blank(scenario, name, "simulated") for name in ("none", DEFAULT_SOLVER)
     )
