@@ -20,6 +20,7 @@ MOST_MOVES = 512  # in one change; each may cost a leaf one more flow
 
 _MOST_TRIED = 8 * MOST_MOVES
 _BETTER = 0.02  # of a link's rate: the least that a move must take off the fullest link of a path
+_SHUNNED = 100  # a link that a drain should avoid is made to look this many times full
 
 Step = tuple[int, int]  # a row of the routes, and the plane that it moves to
 
@@ -28,18 +29,27 @@ def search(
     models: Models, fabric: Fabric, now: Outlook, barred: Flags, link_back: bool
 ) -> list[Change]:
     """`barred` is [routes, planes]: the moves that may not be made."""
-    found = _for_rates(models, now, barred, link_back) + _for_delay(fabric, now, barred)
-    distinct = {b"".join(a.tobytes() for a in vars(c.moves).values()): c for c in found}
-    return list(distinct.values())
+    return _distinct(_for_rates(models, now, barred, link_back) + _for_delay(fabric, now, barred))
 
 
-def around_drain(now: Outlook, drain: Change) -> list[Change]:
-    """The displaced routes on their default spines, or else on the emptiest ones."""
+def around_drain(fabric: Fabric, now: Outlook, drain: Change) -> list[Change]:
+    """The displaced routes on their default spines, on the emptiest, or clear of objectives."""
     state = drain.applied_to(now.state)
     displaced = (state.routes.share != now.state.routes.share).any(axis=1)
-    trunks = routing.Trunks(state.usable, state.routes, now.per_route(now.sent_mbps))
-    steps = _balance(trunks, displaced, np.zeros(state.routes.share.shape, bool))
-    return [drain, replace(drain, moves=_moves(state.routes, steps))] if steps else [drain]
+    sent, free = now.per_route(now.sent_mbps), np.zeros(state.routes.share.shape, bool)
+    plans = [_balance(routing.Trunks(state.usable, state.routes, sent), displaced, free)]
+
+    delicate = now.per_route(np.isfinite(objectives_ms(fabric))[now.tenant].astype(float))
+    shunned = routing.Trunks(state.usable, state.routes, delicate).load[:-1] > 0
+    trunks = routing.Trunks(state.usable, state.routes, sent)
+    trunks.load[:-1] += shunned * trunks.capacity[:-1] * _SHUNNED
+    plans.append(_balance(trunks, displaced & (delicate == 0), free))
+    return _distinct([drain, *(replace(drain, moves=_moves(state.routes, p)) for p in plans if p)])
+
+
+def _distinct(changes: list[Change]) -> list[Change]:
+    by_moves = {b"".join(a.tobytes() for a in vars(c.moves).values()): c for c in changes}
+    return list(by_moves.values())
 
 
 def _for_rates(models: Models, now: Outlook, barred: Flags, link_back: bool) -> list[Change]:

@@ -22,7 +22,7 @@ def review_proposal(models: Models, fabric: Fabric, state: State, change: Change
         return Assessment(change, "accepted", "it moves nothing by itself")
     try:
         now = _present(models, state)
-        changes = candidates.around_drain(now, change) if change.drain else [change]
+        changes = candidates.around_drain(fabric, now, change) if change.drain else [change]
         return _judged(models, fabric, now, changes)[0]
     except (InputError, UnavailableError) as error:
         return Assessment(change, "unknown", f"no allocation: {error}")

@@ -39,7 +39,7 @@ class Assessment:
     @property
     def merit(self) -> tuple[float, float]:
         """Gains within a percent of each other tie, and delay decides."""
-        return (round(self.gain, 2) if self.gain >= GAIN_MARGIN else 0.0), self.relief
+        return (round(self.gain, 2) if abs(self.gain) >= GAIN_MARGIN else 0.0), self.relief
 
 
 def objectives_ms(fabric: Fabric) -> Floats:
@@ -84,7 +84,7 @@ def _neighbours(before: Outlook, after: Outlook) -> Flags:
     route, plane = np.nonzero(old != new)
     stirred[trunks.nodes[route], plane[:, None]] = True
     stirred &= np.isfinite(trunks.capacity)
-    near = (stirred[trunks.nodes].any(axis=1) & (old > 0)).any(axis=1)
+    near = (stirred[trunks.nodes].any(axis=1) & (old > 0)).sum(axis=1) > 0
     hosts = routing.host_pairs(state.topology, problem.src, problem.dst)[0]
     return take(near, *find(routing.route_keys(state.routes), hosts), False)
 
