@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import grpc
 import numpy as np
 
-from fairhose.controller.agent.host import HostShapers
 from fairhose.controller.devices.pair_ids import HostLimits
 from fairhose.controller.devices.shapers import Reading, Receipt, Update
 from fairhose.errors import UnavailableError
@@ -19,20 +18,26 @@ T = TypeVar("T")
 MAX_LEASE_S = 600
 
 
+class Host(Protocol):
+    def read(self) -> Reading: ...
+
+    def apply(self, update: Update) -> Receipt: ...
+
+
 class AgentService(rpc.AgentServicer):
-    def __init__(self, shapers: HostShapers) -> None:
+    def __init__(self, shapers: Host) -> None:
         self.shapers = shapers
 
     def ReadShapers(
         self, request: pb.ReadShapersRequest, context: grpc.ServicerContext
     ) -> pb.ReadShapersResponse:
-        return packed_reading(self.shapers.read())
+        return _packed_reading(self.shapers.read())
 
     def SetShapers(
         self, request: pb.SetShapersRequest, context: grpc.ServicerContext
     ) -> pb.SetShapersResponse:
         try:
-            update = unpacked_update(request)
+            update = _unpacked_update(request)
         except ValueError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         if not context.is_active():  # it waited out a stall, and newer limits may have come since
@@ -62,14 +67,14 @@ class RemoteAgent:
         self.channel.close()
 
 
-def packed_reading(reading: Reading) -> pb.ReadShapersResponse:
+def _packed_reading(reading: Reading) -> pb.ReadShapersResponse:
     counts = reading.counts.astype("<i8").tobytes()
     return pb.ReadShapersResponse(
         clock_s=reading.clock_s, limits=_packed(reading.limits), counts=counts
     )
 
 
-def unpacked_update(request: pb.SetShapersRequest) -> Update:
+def _unpacked_update(request: pb.SetShapersRequest) -> Update:
     if not 0 < request.lease_s <= MAX_LEASE_S:
         raise ValueError(f"lease_s must be above 0 and at most {MAX_LEASE_S}")
     return Update(

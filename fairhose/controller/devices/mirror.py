@@ -77,6 +77,8 @@ class Mirror:
             log.warning("switch drifted", extra={"switch": self.name, "entries": different})
             self.drift += different
             self.holds = None
+        if self.holds:
+            self.fault = None
         return dump
 
     def retry(self) -> None:

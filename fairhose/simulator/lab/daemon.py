@@ -69,7 +69,7 @@ class Daemon:
             "namespaces": {name: hosts.get(name) for name in network.switches}
             | {name: vm.node.name for name, vm in network.vms.items()},
             "bridges": {n: "br-int" if n in hosts else s.name for n, s in network.switches.items()},
-            "running": {part: child.poll() is None for part, child in self._running.items()},
+            "pids": {p: c.pid if c.poll() is None else None for p, c in self._running.items()},
         }
 
     def link(self, one: str, other: str, up: bool | None, mbps: float | None) -> None:

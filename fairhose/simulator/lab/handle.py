@@ -111,8 +111,7 @@ class Lab:
         """Until every device holds what it should, and the server answers the controller."""
         stop_s = time.monotonic() + timeout_s
         while True:
-            running = self._ask("describe")["running"]
-            if ended := [part for part, alive in running.items() if not alive]:
+            if ended := [part for part, pid in self._ask("describe")["pids"].items() if not pid]:
                 raise UnavailableError(f"the lab's {ended[0]} ended: {self.log(ended[0])[-2000:]}")
             try:
                 waiting = _waiting_for(self.status())
@@ -169,6 +168,9 @@ class Lab:
 
     def log(self, part: str) -> str:
         return self._ask("log", part)
+
+    def process_folder(self, part: str) -> Path:
+        return Path(f"/proc/{self.pid}/root/proc/{self._ask('describe')['pids'][part]}")
 
     def down(self) -> None:
         """Returns once every process of the lab has gone."""

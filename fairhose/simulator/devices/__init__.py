@@ -1,0 +1,1 @@
+"""Simulated switches and agents, for running the whole controller without a lab."""

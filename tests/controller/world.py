@@ -1,0 +1,185 @@
+"""A whole controller on simulated switches and agents, with inelastic senders and its own clock."""
+
+from collections import defaultdict
+from concurrent.futures import Future
+
+import numpy as np
+
+from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.devices.entries import GROUP_IDS
+from fairhose.controller.devices.pair_ids import pair_id
+from fairhose.controller.loop import local_rule
+from fairhose.controller.runtime import Controller
+from fairhose.controller.settings import Settings
+from fairhose.errors import UnavailableError
+from fairhose.fabric.files import load_fabric
+from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.simulator.devices.shapers import SimulatedShapers, frames
+from fairhose.simulator.devices.switch import SimulatedSwitch
+
+
+class Agent:
+    def __init__(self, clock):
+        self.shapers = SimulatedShapers(clock)
+        self.fault = None  # "dead", "stalled", or "late": it acts, but its answer is lost
+
+    def read(self, timeout_s):
+        return self._answer(self.shapers.read)
+
+    def apply(self, update, timeout_s):
+        return self._answer(lambda: self.shapers.apply(update))
+
+    def close(self):
+        pass
+
+    def _answer(self, work):
+        answer = Future()
+        if self.fault == "dead":
+            answer.set_exception(UnavailableError("agent: unavailable"))
+        elif self.fault == "late":
+            work()
+        elif self.fault is None:
+            answer.set_result(work())
+        return answer
+
+
+class World:
+    def __init__(self, folder, text, **settings):
+        self.now_s = 0.0
+        self.path = folder / "fabric.yaml"
+        self.path.write_text(text)
+        self.fabric = load_fabric(self.path)
+        self.settings = Settings(run_dir=folder, **settings)
+        self.allocator = local_rule
+        self.wants = {}  # Mbit/s by pair of names
+        self.sent = {}
+        self.down = set()  # links
+        self.agents = {host: Agent(self.clock) for host in self.fabric.hosts}
+        self.switches = {}
+        self.controller = None
+        for name in self.fabric.wiring.dpid:
+            self.restart_switch(name)
+        self.start_controller()
+
+    def clock(self):
+        return self.now_s
+
+    def start_controller(self):
+        targets = {self.settings.agent_target(self.fabric, h): a for h, a in self.agents.items()}
+        outside = Outside(self.clock, lambda *_: None, targets.get)
+        self.controller = Controller(
+            self.fabric, self.settings, outside, lambda q: self.allocator(q)
+        )
+        for name, switch in self.switches.items():
+            self.controller.switch_up(self.fabric.wiring.dpid[name], switch)
+
+    def restart_switch(self, name):
+        wiring, old = self.fabric.wiring, self.switches.get(name)
+        up = [
+            port
+            for peer, port in wiring.ports[name].items()
+            if not {(name, peer), (peer, name)} & self.down
+        ]
+        self.switches[name] = SimulatedSwitch(up, self.clock)
+        if self.controller:
+            self.controller.switch_down(wiring.dpid[name], old)
+            self.controller.switch_up(wiring.dpid[name], self.switches[name])
+
+    def set_link(self, link, up):
+        (self.down.discard if up else self.down.add)(link)
+        for end, peer in (link, link[::-1]):
+            port, ports_up = self.fabric.wiring.ports[end][peer], self.switches[end].ports_up
+            (ports_up.add if up else ports_up.discard)(port)
+            if self.controller:
+                self.controller.port_changed(self.fabric.wiring.dpid[end], port, up)
+        if self.controller:
+            self.controller.post(lambda: None)
+
+    def reload(self, text):
+        self.path.write_text(text)
+        if self.controller:
+            self.controller.reload(self.path)
+        self.fabric = load_fabric(self.path)
+
+    def run(self, intervals=1):
+        for _ in range(intervals):
+            self.now_s += 1
+            self.sent = {}
+            for host in self.fabric.hosts:
+                self._send(host)
+            if self.controller:
+                self.controller.react()
+                self.controller.tick()
+
+    def host_of(self, vm):
+        return self.fabric.hosts[self.fabric.topology.vm_host[self.fabric.vm_index[vm]]]
+
+    def pair_id(self, src, dst):
+        wired, index = self.fabric.wiring.vms, self.fabric.vm_index
+        return pair_id(wired[index[src]].port, wired[index[dst]].mac)
+
+    def spines_of(self, src, dst):
+        """The share on each spine, found by looking up every hash value in the leaf's flows."""
+        fabric, hosts = self.fabric, (self.host_of(src), self.host_of(dst))
+        leaf = fabric.leaves[fabric.topology.host_leaf[fabric.host_index[hosts[0]]]]
+        source, target = (str(fabric.wiring.underlay[host]) for host in hosts)
+        flows = [
+            (f.priority, dict(f.match), f.apply[0]) for f in self.switches[leaf].flows.values()
+        ]
+        flows = [
+            f
+            for f in flows
+            if f[1].get("ipv4_dst") == target and f[1].get("ipv4_src", source) == source
+        ]
+        flows.sort(key=lambda f: -f[0])
+        shares = defaultdict(float)
+        for value in range(256):
+            masks = ((*match.get("udp_src", (0, 0)), action) for _, match, action in flows)
+            kind, number = next(action for bits, mask, action in masks if value & mask == bits)
+            if kind == "group":
+                shares[fabric.spines[0][number - GROUP_IDS.start]] += 1 / 256
+        return shares
+
+    def _send(self, host):
+        known = self.fabric.vm_index
+        pairs = [
+            p for p in self.wants if p[0] in known and p[1] in known and self.host_of(p[0]) == host
+        ]
+        ids = [self.pair_id(*pair) for pair in pairs]
+        mbps = np.array([self.wants[pair] for pair in pairs], float)
+        agent, switch, layout = self.agents[host], self.switches[host], self.settings.layout
+        if agent.fault is None:
+            agent.shapers.enforce_lease()
+        limits = dict(
+            zip(agent.shapers.limits.ids.tolist(), agent.shapers.limits.mbps, strict=True)
+        )
+        for entry, offered, sent in _hold(ids, mbps, limits):
+            agent.shapers.count(np.array([entry], np.uint64), offered, sent, 1)
+
+        flows = {
+            layout.pair_in(f): f for f in switch.flows.values() if f.table == layout.limit_table
+        }
+        meters = {pair: switch.meters[f.meter] for pair, f in flows.items() if f.meter}
+        gross = FRAME_BYTES / (FRAME_BYTES - TUNNEL_BYTES) / 1e3
+        for entry, offered, sent in _hold(
+            ids, mbps, {p: m.kbps * gross for p, m in meters.items()}
+        ):
+            added = [*frames(offered, 1)[0], *frames(offered - sent, 1)[0]]
+            counts = switch.counts[meters[entry].id]
+            counts[:] = [old + int(new) for old, new in zip(counts, added, strict=True)]
+        for pair in ids:
+            if pair not in flows and self.controller and not switch.stalled:
+                self.controller.dataplane.notice(self.fabric.wiring.dpid[host], pair)
+        self.sent |= dict(zip(pairs, mbps, strict=True))
+
+
+def _hold(ids, mbps, limits):
+    """Cuts `mbps` down to the limits, and yields what each limit was offered and let through."""
+    sharing = defaultdict(list)
+    for row, pair in enumerate(ids):
+        sharing[pair if pair in limits else pair >> 48 << 48].append(row)
+    for entry, rows in sharing.items():
+        if entry in limits:
+            offered = mbps[rows].sum(keepdims=True)
+            mbps[rows] *= min(1, limits[entry] / offered[0])
+            yield entry, offered, np.minimum(mbps[rows].sum(keepdims=True), offered)
