@@ -44,8 +44,12 @@ class Estimates:
 
     @classmethod
     def none(cls) -> "Estimates":
-        empty = np.empty(0)
-        return cls(np.empty(0, np.int64), empty, empty, empty, np.empty(0, bool), empty)
+        return cls.known(np.empty(0, np.int64), np.empty(0))
+
+    @classmethod
+    def known(cls, keys: Keys, mbps: Floats) -> "Estimates":
+        """Of pairs whose demand is stated, and steady."""
+        return cls(keys, mbps, mbps, mbps, np.zeros(len(keys), bool), np.zeros(len(keys)))
 
     def rows(self, chosen: np.ndarray) -> "Estimates":
         return Estimates(*(getattr(self, column.name)[chosen] for column in fields(self)))

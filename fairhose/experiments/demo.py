@@ -51,7 +51,7 @@ def _emulated(
             with terminal.waiting(_LOADING):
                 server = ready()
         with terminal.waiting("Building the lab: switches, hosts, VMs and tunnels"):
-            lab = start_lab(scenario, solver, server, reroute=False)
+            lab = start_lab(scenario, solver, server)
         with lab, terminal.watching(scenario) as watch:
             record = Record.blank(scenario, solver or "none", "emulated")
             records[run] = emulate(scenario, lab, record, watch)

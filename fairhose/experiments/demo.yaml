@@ -1,6 +1,7 @@
 # The demo's first act. With one spine, the flood cannot be moved out of the way.
 duration: 14s
 step: 500ms
+reroute: false
 fabric:
   spines: [spine1]
   spine_link: 20Mbps

@@ -26,12 +26,12 @@ _REPORTED_S = 1.0  # by when a receiver has reported on a step
 _HANDSHAKE_S = 0.3  # TCP starts this far ahead of UDP, whose flood would drown its handshake
 
 
-def start_lab(scenario: Scenario, solver: str | None, server: str | None, reroute: bool) -> Lab:
+def start_lab(scenario: Scenario, solver: str | None, server: str | None) -> Lab:
     """Without a solver, the switches only forward."""
     options = [
         f"--interval={scenario.interval_s}",
         f"--objective={scenario.objective}",
-        "--reroute" if reroute and solver else "--no-reroute",
+        "--reroute" if scenario.reroute and solver else "--no-reroute",
         *([f"--solver={solver}"] if solver else []),
     ]
     return Lab.start(
@@ -172,7 +172,7 @@ class _Reader:
         if status["enforce"] != "none":
             record.solving_s.append(status["stage_s"]["allocate"])
         decisions = [d | {"clock_s": d["clock_s"] - zero_s} for d in status["decisions"]]
-        record.decisions += [d for d in decisions if d not in record.decisions]
+        record.note_decisions(decisions)
 
     def _routes(self, topology: Topology, status: dict[str, Any]) -> Routes:
         shares: dict[tuple[int, ...], np.ndarray] = {}

@@ -1,6 +1,7 @@
 """What a run leaves behind, step by step. The simulator and the lab fill in the same record."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +46,12 @@ class Record:
         tenants = {column: np.full(shape, np.nan) for column in TENANT_COLUMNS}
         utilisation = np.full((steps, links.stop - links.start), np.nan, np.float32)
         return cls(regime, mode, scenario.step_s, tenants, utilisation)
+
+    def note_decisions(self, recent: list[dict[str, Any]]) -> None:
+        """Takes what is new from the controller's log, which holds only the latest."""
+        last_s = self.decisions[-1]["clock_s"] if self.decisions else -np.inf
+        known = list(takewhile(lambda d: d["clock_s"] == last_s, reversed(self.decisions)))
+        self.decisions += [d for d in recent if d["clock_s"] >= last_s and d not in known]
 
 
 class Auditor:

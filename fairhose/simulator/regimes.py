@@ -128,8 +128,7 @@ class Controlled(Regime):
         began_s = time.perf_counter()
         if self.steering:
             self.steering.after_plan(self.fabric, before, self.state, now_s)
-            news = [d for d in self.steering.recent() if d not in self.record.decisions[-100:]]
-            self.record.decisions += news
+            self.record.note_decisions(self.steering.recent())
         self.record.gate_s += time.perf_counter() - began_s
         self.record.fallbacks += bool(self.state.plan and self.state.plan.fallback)
         late_s = self.record.solving_s[-1] if self.charged else 0.0

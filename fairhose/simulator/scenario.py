@@ -51,6 +51,7 @@ class Scenario:
     step_s: float
     steps_per_interval: int
     objective: Objective
+    reroute: bool  # whether the routing gate looks for better routes
     seed: int
     compare: tuple[str, ...]
 

@@ -24,7 +24,17 @@ MAX_EVENTS = 10_000
 MAX_RECORDED = 20_000_000  # steps times links and tenants
 
 _INLINE = ("fabric", "tenants", "switches")
-_OPTIONAL = ("version", "title", "interval", "step", "seed", "objective", "compare", "events")
+_OPTIONAL = (
+    "version",
+    "title",
+    "interval",
+    "step",
+    "seed",
+    "objective",
+    "compare",
+    "reroute",
+    "events",
+)
 
 
 def load_scenario(path: Path | str, changes: Mapping[str, str] | None = None) -> Scenario:
@@ -66,6 +76,7 @@ def scenario_from(document: Node, folder: Path) -> Scenario:
         step_s=step_s,
         steps_per_interval=steps_per_interval,
         objective=cast(Objective, objective),
+        reroute="reroute" not in top or top["reroute"].parsed(_yes),
         seed=seed,
         compare=compare,
     )
@@ -82,6 +93,13 @@ def _change(document: Node, dotted: str, value: str) -> None:
         node = entries[key] = replace(entries[key])
     line = node.entries().get(last, node).line
     node.value = node.entries() | {last: Node(value, node.source, line, last, node)}
+
+
+def _yes(text: str) -> bool:
+    answers = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if text.lower() not in answers:
+        raise ValueError(f"{text[:64]!r} is neither true nor false")
+    return answers[text.lower()]
 
 
 def _clock(top: dict[str, Node]) -> tuple[int, float, int]:
