@@ -7,6 +7,7 @@ from fairhose.fabric.paths import Numbers
 from fairhose.fabric.topology import Floats
 
 _MOST_SWEEPS = 200
+_SPENT = 1e-12  # of a minimum: what is left below this is rounding
 
 
 @kernel
@@ -71,8 +72,8 @@ def hose_floors(
 
     for pair in range(len(src)):
         a, b = src[pair], dst[pair]
-        step = min(demand[pair] - floor[pair], free_out[a], free_in[b])
-        if step > 0:
+        if (free_out[a] > _SPENT * vm_min[a]) & (free_in[b] > _SPENT * vm_min[b]):
+            step = min(demand[pair] - floor[pair], free_out[a], free_in[b])
             floor[pair] = min(demand[pair], floor[pair] + step)
             free_out[a] -= step
             free_in[b] -= step

@@ -4,20 +4,26 @@ A pair pays `q`, the sum of price times fraction on its path. By weak duality an
 upper bound on the optimum, so every answer carries its own gap.
 """
 
+import itertools
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from fairhose.allocation import passes
 from fairhose.allocation.contest import Contest
 from fairhose.allocation.passes import kernel
-from fairhose.allocation.problem import Objective
+from fairhose.allocation.problem import Objective, tolerance_for
+from fairhose.allocation.repair import repair
 from fairhose.fabric.paths import Paths
 from fairhose.fabric.topology import Floats
 
 TINY = 1e-100
-STRIDE = 1.0  # under `throughput`, how far one round moves a pair, relative to its size
+# Pairs at a floor or a ceiling count as this elastic, since a small move may free them.
+FAIR_GIVE, THROUGHPUT_GIVE = 0.025, 0.25
+_RESIDUAL_SCALE = 0.3  # a residual at the target gap then leaves rates within about 0.5%
+_FAIR_REFILL = 0.02  # what a pair may add before all others have had their turn
 
 
 class Response(NamedTuple):
@@ -30,16 +36,23 @@ class Response(NamedTuple):
 
 
 class Market(ABC):
-    """The pairs' side of the price rounds. `extra` is their latest answer, before repair."""
+    """The pairs' side of the price rounds."""
 
-    extra: Floats
-    opening_prices: Floats
+    target_gap: ClassVar[float]
+    small_target_gap: ClassVar[float]
+    first_try: ClassVar[float]  # the residual at which repair is first worth its cost, in targets
+    retry: ClassVar[float]  # how far the residual must then shrink before each further try
+    leash: ClassVar[float]  # how much of its last move a link may take back after it overshot
+
+    extra: Floats  # [pairs]: their latest answer, which may overload links
+    repaired: Floats  # [pairs]: what `gap` is about
+    gap: float
+    opening_prices: Floats  # [links]
     scale: Floats  # [links]: a price that is plausible for each
-    target_gap: float
-    refill_growth: float  # the most that repair first adds to a pair, relative to its rate
 
     def __init__(self, contest: Contest) -> None:
-        self.contest = contest
+        self.contest, self.gap = contest, np.inf
+        self.target = tolerance_for(len(contest.room), self.small_target_gap, self.target_gap)
 
     @abstractmethod
     def respond(self, prices: Floats) -> Response:
@@ -47,85 +60,92 @@ class Market(ABC):
 
     @abstractmethod
     def residual(self, response: Response) -> float:
-        """An estimate of the error left, on the scale of `target_gap`, from the links alone."""
+        """An estimate of the error left, on the scale of the gap, from the links alone."""
 
     @abstractmethod
-    def gap(self, extra: Floats) -> float:
-        """A proven bound for feasible `extra`, from the prices answered so far."""
+    def settle(self, extra: Floats, load: Floats) -> None:
+        """Repairs `extra`, and proves a gap from the prices answered so far."""
 
 
 class FairMarket(Market):
     """A pair takes `weight / q`, between its floor and its ceiling."""
 
-    target_gap = 1e-3
-    refill_growth = 0.02
+    target_gap, small_target_gap = 1e-3, 1e-5
+    first_try, retry, leash = 1.0, 0.7, 0.8
 
     def __init__(self, contest: Contest) -> None:
         super().__init__(contest)
         self.extra = np.zeros(len(contest.room))
         weight = contest.link_weight / contest.mean_fraction
         self.scale = weight / (contest.capacity - contest.spare + contest.offered)
+        self.widest_unit = 0.35 * weight / contest.capacity  # beyond the link's own price
         self.opening_prices = 0.5 * (weight / contest.capacity - self.scale).clip(0)
-        self._slack_cost = 0.0
+        self._floors, self._slack_cost = float(contest.floor.sum()), 0.0
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
-        sums = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
-        response, self._slack_cost = _read_fair(sums, prices, c.spare, self.scale)
+        sums, self._total = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
+        response, self._slack_cost = _read_fair(sums, prices, c.spare, self.scale, self.widest_unit)
         return response
 
     def residual(self, response: Response) -> float:
         c = self.contest
-        return _fair_residual(
-            response,
-            c.spare,
-            c.capacity,
-            c.link_pairs,
-            len(c.room),
-            self.extra.sum() + c.floor.sum(),
-        )
+        by_pair, by_rate = _changes_asked(response, c.spare, c.capacity, c.link_pairs)
+        return _RESIDUAL_SCALE * max(by_pair / len(c.room), by_rate / (self._floors + self._total))
 
-    def gap(self, extra: Floats) -> float:
+    def settle(self, extra: Floats, load: Floats) -> None:
         c = self.contest
-        lost = _utility_lost(c.weight, c.floor, self.extra, extra) + self._slack_cost
-        return max(lost / (float(c.weight.sum()) + TINY), 0.0)
+        self.repaired = repair(c, extra, load, _FAIR_REFILL)
+        lost = _utility_lost(c.weight, c.floor, self.extra, self.repaired) + self._slack_cost
+        self.gap = max(lost / float(c.weight.sum()), 0.0)
 
 
 class ThroughputMarket(Market):
-    """A pair earns `1 - q` a unit, and moves that way from its last rate: a proximal step."""
+    """A pair earns `1 - q` a unit, and moves that way from its last rate: a proximal step.
 
-    target_gap = 4e-3
-    refill_growth = 0.0
+    Good rates come much sooner than prices that prove them good, so the best of each is kept.
+    """
+
+    target_gap, small_target_gap = 5e-3, 1e-3
+    first_try, retry, leash = 6.0, 0.5, 1.1
 
     def __init__(self, contest: Contest) -> None:
         super().__init__(contest)
         fits = contest.spare / contest.offered
-        self.size = contest.room * np.minimum(passes.path_min(contest.paths, fits, False), 1)
-        self.extra = self.size.copy()
+        self._reach = contest.room * np.minimum(passes.path_min(contest.paths, fits, False), 1)
+        self.extra = self._reach.copy()
         self.scale = 1 / contest.mean_fraction
         self.opening_prices = 0.5 * (1 - fits) * self.scale
         self._floors = float(contest.floor.sum())
-        self._bound = np.inf
-        self._total = 0.0
+        self._bound, self._carried = np.inf, -np.inf
+        self._strides = strides()
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
         sums, profit, self._total = _respond_throughput(
-            c.paths, prices, self.size, c.room, self.extra
+            c.paths, prices, next(self._strides), self._reach, c.room, self.extra
         )
         response, revenue = _read_throughput(sums, prices, c.spare, self.scale)
         self._bound = min(self._bound, profit + revenue)
+        self.gap = self._gap(self._carried)
         return response
 
     def residual(self, response: Response) -> float:
-        excess = np.maximum(response.load - self.contest.spare, 0).sum()
-        return self._gap(self._total - excess)
+        excess = np.maximum(response.load - self.contest.spare, 0) * self.scale
+        return self._gap(self._total - excess.sum())
 
-    def gap(self, extra: Floats) -> float:
-        return self._gap(float(extra.sum()))
+    def settle(self, extra: Floats, load: Floats) -> None:
+        repaired = repair(self.contest, extra, load, 0.0)
+        if (carried := float(repaired.sum())) > self._carried:
+            self.repaired, self._carried, self.gap = repaired, carried, self._gap(carried)
 
     def _gap(self, total: float) -> float:
-        return max((self._bound - total) / (self._bound + self._floors + TINY), 0.0)
+        return max((self._bound - total) / (self._bound + self._floors), 0.0)
+
+
+def strides() -> Iterator[float]:
+    """How far each round moves a pair, relative to its rate. Short strides let prices move fast."""
+    return (0.22 + 0.55 * 0.6**number for number in itertools.count())
 
 
 MARKETS: dict[Objective, type[Market]] = {"fair": FairMarket, "throughput": ThroughputMarket}
@@ -134,10 +154,11 @@ MARKETS: dict[Objective, type[Market]] = {"fair": FairMarket, "throughput": Thro
 @kernel
 def _respond_fair(
     paths: Paths, prices: Floats, weight: Floats, floor: Floats, room: Floats, extra: Floats
-) -> Floats:
+) -> tuple[Floats, float]:
+    """The links' sums, and the pairs' total."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     cost = passes.segment_sum(paths, prices)
-    sums = np.zeros((len(cost), 4))
+    sums, total = np.zeros((len(cost), 4)), TINY
     for pair in range(len(head)):
         h, k, t = head[pair], trunk[pair], tail[pair]
         inverse = 1 / (cost[h] + cost[k] + cost[t] + TINY)
@@ -145,40 +166,37 @@ def _respond_fair(
         wanted = rate - floor[pair]
         taken = min(max(wanted, 0.0), room[pair])
         extra[pair] = taken
+        total += taken
         elastic = rate * (taken == wanted)
         passes.add_on_path(sums, h, k, t, (taken, elastic, 0.0, elastic * inverse))
-    return passes.link_sums(paths, sums)
+    return passes.link_sums(paths, sums), total
 
 
 @kernel
 def _read_fair(
-    sums: Floats, prices: Floats, spare: Floats, scale: Floats
+    sums: Floats, prices: Floats, spare: Floats, scale: Floats, widest_unit: Floats
 ) -> tuple[Response, float]:
     """The response, and what the unused capacity costs at these prices."""
     load, elastic = sums[:, 0].copy(), sums[:, 1].copy()
     unit, slack_cost = np.empty(len(load)), 0.0
     for link in range(len(load)):
         if elastic[link] > 0:
-            unit[link] = elastic[link] / sums[link, 3]
+            unit[link] = min(elastic[link] / sums[link, 3], prices[link] + widest_unit[link])
         elif load[link] > spare[link]:
             unit[link] = max(prices[link], 0.1 * scale[link])
         else:
             unit[link] = prices[link]
         unit[link] = max(unit[link], 1e-9 * scale[link])
+        elastic[link] = unit[link] * sums[link, 3] + FAIR_GIVE * load[link]
         slack_cost += prices[link] * (spare[link] - load[link])
     return Response(load, elastic, unit, np.minimum(prices / unit, 1.0)), slack_cost
 
 
 @kernel
-def _fair_residual(
-    response: Response,
-    spare: Floats,
-    capacity: Floats,
-    link_pairs: Floats,
-    pairs: int,
-    total: float,
-) -> float:
-    """The relative change that the links still ask of the rates, averaged by pair and by rate."""
+def _changes_asked(
+    response: Response, spare: Floats, capacity: Floats, link_pairs: Floats
+) -> tuple[float, float]:
+    """What the links still ask of the rates: the sum of relative changes, and that in Mbit/s."""
     by_pair = by_rate = 0.0
     for link in range(len(spare)):
         excess = response.load[link] - spare[link]
@@ -189,7 +207,7 @@ def _fair_residual(
             / (response.elastic[link] + abs(excess) + 0.05 * capacity[link])
         )
         by_rate += wrong
-    return max(by_pair / pairs, by_rate / (total + TINY)) / 4
+    return by_pair, by_rate
 
 
 @kernel
@@ -207,7 +225,7 @@ def _utility_lost(weight: Floats, floor: Floats, best: Floats, extra: Floats) ->
 
 @kernel
 def _respond_throughput(
-    paths: Paths, prices: Floats, size: Floats, room: Floats, extra: Floats
+    paths: Paths, prices: Floats, stride: float, reach: Floats, room: Floats, extra: Floats
 ) -> tuple[Floats, float, float]:
     """The links' sums, the most that pairs could earn at these prices, and their total."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
@@ -216,13 +234,13 @@ def _respond_throughput(
     for pair in range(len(head)):
         h, k, t = head[pair], trunk[pair], tail[pair]
         margin = 1 - (cost[h] + cost[k] + cost[t])
-        stride = STRIDE * (size[pair] + extra[pair])
-        wanted = extra[pair] + stride * margin
+        step = stride * (reach[pair] + extra[pair])
+        wanted = extra[pair] + step * margin
         taken = min(max(wanted, 0.0), room[pair])
         extra[pair] = taken
         profit += room[pair] * max(margin, 0.0)
         total += taken
-        passes.add_on_path(sums, h, k, t, (taken, stride * (taken == wanted), stride, 0.0))
+        passes.add_on_path(sums, h, k, t, (taken, step * (taken == wanted), step, 0.0))
     return passes.link_sums(paths, sums), profit, total
 
 
@@ -231,7 +249,7 @@ def _read_throughput(
     sums: Floats, prices: Floats, spare: Floats, scale: Floats
 ) -> tuple[Response, float]:
     """The response, and what the spare capacity is worth at these prices."""
-    load, elastic = sums[:, 0].copy(), sums[:, 1].copy()
+    load, elastic = sums[:, 0].copy(), sums[:, 1] + THROUGHPUT_GIVE * (sums[:, 2] - sums[:, 1])
     imbalance = np.abs(load - spare)
     share = (elastic + imbalance) / (sums[:, 2] + imbalance + TINY)
     return Response(load, elastic, scale, share), (prices * spare).sum()

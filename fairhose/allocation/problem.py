@@ -17,7 +17,7 @@ OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 BIT_PER_SECOND = 1e-6
 ROUNDING = 1e-9  # relative
-_FLOOR_TOLERANCE = 2e-3
+_FLOOR_TOLERANCES = (1e-6, 3e-3)
 _BEST_EFFORT_WEIGHT = 1e-3  # of a VM with no minimum, relative to the smallest minimum
 
 
@@ -93,7 +93,7 @@ def build_problem(
 
     pairs = demands.src.view(np.uint32), demands.dst.view(np.uint32), demands.mbps
     share, weight = split_minimums(*pairs, topology.vm_min, _vm_weights(topology.vm_min))
-    tolerance = tightened(_FLOOR_TOLERANCE, len(share))
+    tolerance = tolerance_for(len(share), *_FLOOR_TOLERANCES)
     promised = hose_floors(*pairs, share, topology.vm_min, tolerance)
     floor, floor_load = _fit_floors(paths, promised, link_mbps)
 
@@ -115,9 +115,9 @@ def build_problem(
     )
 
 
-def tightened(tolerance: float, pairs: int) -> float:
+def tolerance_for(pairs: int, small: float, large: float) -> float:
     """Small problems are solved more exactly: it costs little, and one pair's error shows."""
-    return tolerance * min(max(pairs / 20_000, 1e-3), 1)
+    return min(max(large * pairs / 20_000, small), large)
 
 
 def checked_objective(name: str) -> Objective:

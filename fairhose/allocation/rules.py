@@ -3,9 +3,13 @@
 A link reads its signals, which have no unit, and a rule turns them into three gains:
 
     price += unit * (gain[0] * pressure + gain[1] * last pressure) + gain[2] * last move
+
+Load is not smooth in price, since pairs stop at floors and ceilings, and Newton steps can cycle
+around such a kink. So a link that overshoots is put on a leash, which doubles while it does not.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -36,7 +40,8 @@ WARM = 12  # 1 if the prices came from the last interval
 SIGNALS, GAINS = 13, 3
 
 MOST_FALL, MOST_RISE = 0.9, 8.0  # of a price in one round, in units
-QUIET = 1e-12
+LEASH_GROWTH, LEASH_GIVE = 2.0, 1e-3  # a leash always allows this much of the wanted move
+QUIET = 1e-12  # squared pressures below this are rounding
 
 
 class Rule(Protocol):
@@ -47,29 +52,38 @@ class Rule(Protocol):
         """A function from one round's signals to its gains. It may keep state for each link."""
 
 
+class _Links(NamedTuple):
+    prices: Floats
+    move: Floats
+    excess: Floats  # the last round's load over the spare capacity
+    leash: Floats  # the largest move allowed
+
+
 class Pricing:
     """The links' side of the price rounds."""
 
     def __init__(
         self, market: Market, gains: Callable[[Table], Table], prices: Floats, warm: bool
     ) -> None:
-        self.prices = prices
         self._market, self._gains = market, gains
-        self._move = np.zeros(len(prices))
         self._signals = opening_signals(market, warm)
+        self._slacks = leash_slacks(market.leash)
+        move, excess = np.zeros((2, len(prices)))
+        self._links = _Links(prices.copy(), move, excess, np.full(len(prices), np.inf))
+        self.prices = self._links.prices
 
     def advance(self, response: Response) -> None:
+        """Moves `prices`, in place."""
         contest, signals = self._market.contest, self._signals
         _observe(
-            signals,
-            response,
-            contest.spare,
-            contest.capacity,
-            self.prices,
-            self._market.scale,
-            self._move,
+            self._links, signals, response, contest.spare, contest.capacity, self._market.scale
         )
-        self.prices = _step(self.prices, self._move, response.unit, signals, self._gains(signals))
+        _step(self._links, response.unit, signals, self._gains(signals), next(self._slacks))
+
+
+def leash_slacks(final: float) -> Iterator[float]:
+    """How much of its last move a link may take back after it overshot. Early rounds are free."""
+    return (final + 4 * 0.82**number for number in itertools.count(1))
 
 
 def opening_signals(market: Market, warm: bool) -> Table:
@@ -106,8 +120,8 @@ class FixedRule:
 
 FIXED_RULE = FixedRule(
     {
-        "fair": Constants(0.2, 1.0, 0.5, 0.0, 0.3, 0.0, 0.5, 1.3),
-        "throughput": Constants(0.05, 0.9, 0.0, 0.5, 0.1, 0.0, 0.7, 1.2),
+        "fair": Constants(0.27, 1.37, 0.54, -0.08, 0.39, -0.12, 0.63, 1.17),
+        "throughput": Constants(0.05, 1.28, 0.14, 0.7, 0.18, 0.1, 0.77, 1.24),
     }
 )
 
@@ -128,19 +142,20 @@ def _fixed_gains(signals: Table, trust: Floats, constants: Constants) -> Table:
 
 @kernel
 def _observe(
+    links: _Links,
     signals: Table,
     response: Response,
     spare: Floats,
     capacity: Floats,
-    prices: Floats,
     scale: Floats,
-    move: Floats,
 ) -> None:
     load, elastic, unit, share = response
+    prices, move, last_excess, _ = links
     for link in range(len(spare)):
-        excess = load[link] - spare[link]
-        now = excess / (elastic[link] + abs(excess) + 1e-6 * capacity[link])
-        last = signals[PRESSURE, link]
+        excess, give = load[link] - spare[link], elastic[link] + 1e-6 * capacity[link]
+        now = excess / (give + abs(excess))
+        last = last_excess[link] / (give + abs(last_excess[link]))
+        last_excess[link] = excess
         moved = move[link] / (unit[link] + abs(move[link]) + TINY)
         signals[PRESSURE, link], signals[LAST_PRESSURE, link] = now, last
         signals[AGREEMENT, link] = 2 * now * last / (now * now + last * last + QUIET)
@@ -154,17 +169,17 @@ def _observe(
 
 
 @kernel
-def _step(prices: Floats, move: Floats, unit: Floats, signals: Table, gains: Table) -> Floats:
-    """The next prices: never negative, and unchanged where a gain is not a number."""
-    moved = np.empty(len(prices))
+def _step(links: _Links, unit: Floats, signals: Table, gains: Table, slack: float) -> None:
+    """Prices stay finite and never negative, and do not move where a gain is not a number."""
+    prices, move, _, leash = links
     for link in range(len(prices)):
-        push = (
-            gains[0, link] * signals[PRESSURE, link] + gains[1, link] * signals[LAST_PRESSURE, link]
-        )
-        change = unit[link] * push + gains[2, link] * move[link]
-        if np.isnan(change):
-            change = 0.0
-        change = min(max(change, -MOST_FALL * unit[link]), MOST_RISE * unit[link])
-        moved[link] = min(max(prices[link] + change, 0.0), 1e50)
-        move[link] = moved[link] - prices[link]
-    return moved
+        now, last = signals[PRESSURE, link], signals[LAST_PRESSURE, link]
+        change = unit[link] * (gains[0, link] * now + gains[1, link] * last)
+        change += gains[2, link] * move[link]
+        change = change if np.isfinite(change) else 0.0
+        overshot = (now * last < 0) & (move[link] != 0)
+        length = slack * abs(move[link]) if overshot else LEASH_GROWTH * leash[link]
+        length = min(max(length, LEASH_GIVE * abs(change)), MOST_RISE * unit[link])
+        change = min(max(change, -length, -MOST_FALL * unit[link]), length)
+        moved = min(max(prices[link] + change, 0.0), 1e50)
+        move[link], prices[link], leash[link] = moved - prices[link], moved, length

@@ -1,5 +1,6 @@
 """Price rounds, until the answer is provably close to the optimum or time runs out."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -16,9 +17,7 @@ from fairhose.allocation.problem import (
     Problem,
     build_problem,
     checked_objective,
-    tightened,
 )
-from fairhose.allocation.repair import repair
 from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
 from fairhose.fabric.topology import Demands, Floats, Topology
 
@@ -36,33 +35,36 @@ def allocate(
     rule: Rule = FIXED_RULE,
     prices: Floats | None = None,
     deadline_s: float = math.inf,
+    *,
+    most_rounds: int = MOST_ROUNDS,
+    target_gap: float | None = None,
 ) -> Allocation:
     """Rates that keep the promises whatever `rule` and `prices` hold.
 
     `prices` are those of an earlier answer. No round starts later than `deadline_s` seconds
-    from now, but there is always one, and the repair.
+    from now, but there is always one, and the repair. `target_gap` replaces the objective's own.
     """
     stop = time.monotonic() + deadline_s
-    contest = find_contest(problem)
+    market_type, contest = MARKETS[checked_objective(objective)], find_contest(problem)
     if not contest.paths.links:
-        checked_objective(objective)
         return _answer(problem, contest, contest.room, np.zeros(0), 0.0, 0, rule.name)
-    market = MARKETS[checked_objective(objective)](contest)
-    pricing = _open(market, rule, objective, _carried_over(prices, market))
-    target = trigger = tightened(market.target_gap, len(contest.room))
+    market = market_type(contest)
+    prices = _carried_over(prices, market)
+    pricing = _open(market, rule, objective, prices)
+    target = market.target if target_gap is None else target_gap
+    trigger = market.first_try * target
     solver, least, progressed = rule.name, math.inf, 0
     provisional = rule is not FIXED_RULE or prices is not None
 
-    for rounds in range(1, MOST_ROUNDS + 1):
+    for rounds in itertools.count(1):
         response = market.respond(pricing.prices)
         residual = market.residual(response)
-        last = rounds == MOST_ROUNDS or time.monotonic() >= stop
-        if residual <= trigger or last:
-            extra = repair(contest, market.extra, response.load, market.refill_growth)
-            gap = market.gap(extra)
-            if gap <= target or last:
-                break
-            trigger = residual * min(target / gap, _PROGRESS)
+        last = rounds >= most_rounds or time.monotonic() >= stop
+        if (residual <= trigger or last) and market.gap > target:
+            market.settle(market.extra, response.load)
+            trigger = residual * market.retry
+        if market.gap <= target or last:
+            break
         if residual < _PROGRESS * least:
             least, progressed = residual, rounds
         if provisional and rounds - progressed >= _PATIENCE + rounds // 2:
@@ -71,7 +73,7 @@ def allocate(
             pricing = _open(market, FIXED_RULE, objective, None)
         else:
             pricing.advance(response)
-    return _answer(problem, contest, extra, pricing.prices, gap, rounds, solver)
+    return _answer(problem, contest, market.repaired, pricing.prices, market.gap, rounds, solver)
 
 
 def settle(
@@ -82,14 +84,16 @@ def settle(
     solver: str,
 ) -> Allocation:
     """Puts another solver's rates, whatever they hold, through the same repair and bound."""
-    contest = find_contest(problem)
-    market = MARKETS[checked_objective(objective)](contest)
-    extra = np.clip(np.nan_to_num(rate - problem.floor), 0, contest.room)
-    extra = repair(contest, extra, passes.link_load(contest.paths, extra), market.refill_growth)
+    market_type, contest = MARKETS[checked_objective(objective)], find_contest(problem)
+    if not contest.paths.links:
+        return _answer(problem, contest, contest.room, np.zeros(0), 0.0, 0, solver)
+    market = market_type(contest)
     proof = _carried_over(prices, market)
     proof = market.opening_prices if proof is None else proof
     market.respond(proof)
-    return _answer(problem, contest, extra, proof, market.gap(extra), 0, solver)
+    extra = np.clip(np.nan_to_num(rate - problem.floor), 0, contest.room)
+    market.settle(extra, passes.link_load(contest.paths, extra))
+    return _answer(problem, contest, market.repaired, proof, market.gap, 0, solver)
 
 
 def solver_of(rule: Rule) -> Solver:
@@ -100,6 +104,9 @@ def solver_of(rule: Rule) -> Solver:
 
 def warm_up(solver: Solver | None = None) -> None:
     """Compiles or loads the kernels of `solver`, or of the fixed rule, so that no deadline pays."""
+    # Once glibc has freed one large block, it keeps smaller ones for reuse. Otherwise every call
+    # gets its arrays as fresh pages, and a quarter of its time goes to page faults.
+    np.empty(30 * 2**20, np.uint8)
     zero, one = np.zeros(1, np.int32), np.ones(1)
     host = np.array([0, 0, 1], np.int32)
     topology = Topology(

@@ -155,7 +155,7 @@ def _listen_on_path(server: grpc.Server, path: Path, tls: Tls | None) -> None:
     directory = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(directory, fcntl.LOCK_EX)
-        _refuse_occupied(path)
+        refuse_occupied(path)
         usual = os.umask(0o177)
         try:
             _bind(server, f"unix:{path}", tls)
@@ -165,7 +165,7 @@ def _listen_on_path(server: grpc.Server, path: Path, tls: Tls | None) -> None:
         os.close(directory)
 
 
-def _refuse_occupied(path: Path) -> None:
+def refuse_occupied(path: Path) -> None:
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):

@@ -16,7 +16,7 @@ from fairhose.controller.runtime import Controller
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.app import Fairhose
 from fairhose.errors import UnavailableError
-from fairhose.proto.transport import Tls, _refuse_occupied
+from fairhose.proto.transport import Tls, refuse_occupied
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def _serve(peer: socket.socket, name: object, context: ssl.SSLContext | None) ->
 
 
 def _listen_on_path(path: Path) -> socket.socket:
-    _refuse_occupied(path)
+    refuse_occupied(path)
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))

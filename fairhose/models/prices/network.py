@@ -11,6 +11,7 @@ Only links keep a learned state, so the cost per pair is that of the fixed rule.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -19,20 +20,24 @@ from torch.nn import functional
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import MessagePassing
 
-from fairhose.allocation.markets import STRIDE
+from fairhose.allocation.markets import FAIR_GIVE, MARKETS, THROUGHPUT_GIVE, strides
 from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import (
     FIT,
     GAINS,
+    LEASH_GIVE,
+    LEASH_GROWTH,
     MOST_FALL,
     MOST_RISE,
     QUIET,
     SHARE,
+    leash_slacks,
 )
 from fairhose.models.prices.rule import LAYERS, STATE
 from fairhose.models.weights import Tensors
 
 CROSSES = ("pair", "crosses", "link")
+_OPENING_GAINS = {"fair": [0.3, 0.0, 0.2], "throughput": [0.1, -0.5, 0.1]}
 _TINY = 1e-12  # graphs are scaled so that rates and weights are near 1
 
 
@@ -60,7 +65,7 @@ class FractionSum(MessagePassing):
 class LinkUpdate(nn.Module):
     """[links, SIGNALS] and [links, STATE] to [links, GAINS] and [links, STATE]."""
 
-    def __init__(self) -> None:
+    def __init__(self, opening_gains: list[float]) -> None:
         super().__init__()
         layers = [nn.Linear(*shape) for shape in LAYERS]
         self.layers = nn.ModuleList(layers)
@@ -70,7 +75,7 @@ class LinkUpdate(nn.Module):
                 rows = GAINS if layer is layers[-1] else 1
                 layer.weight[:rows], layer.bias[:rows] = 0, 0
                 layer.weight[0, source] = 1
-            layers[-1].bias[:GAINS] = torch.tensor([0.1, -0.1, 0.1])
+            layers[-1].bias[:GAINS] = torch.tensor(opening_gains)
 
     def forward(self, signals: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         first, second, last = self.layers
@@ -83,7 +88,7 @@ class PriceNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         for objective in OBJECTIVES:
-            self.add_module(objective, LinkUpdate())
+            self.add_module(objective, LinkUpdate(_OPENING_GAINS[objective]))
         self.total = FractionSum(aggr="sum", node_dim=0)
 
     def tensors(self) -> Tensors:
@@ -92,27 +97,32 @@ class PriceNetwork(nn.Module):
     def forward(self, graph: HeteroData, objective: Objective, rounds: int) -> Iterator[Round]:
         links, update = graph["link"], self.get_submodule(objective)
         edges = graph[CROSSES].edge_index.flip(0)
-        respond = self._respond_fair if objective == "fair" else self._respond_throughput
         prices, extra = links.prices, graph["pair"].reach
-        pressure, move = torch.zeros_like(prices), torch.zeros_like(prices)
-        state = prices.new_zeros(len(prices), STATE)
-        for _ in range(rounds):
+        excess, move = torch.zeros_like(prices), torch.zeros_like(prices)
+        leash, state = torch.full_like(prices, torch.inf), prices.new_zeros(len(prices), STATE)
+        schedule = zip(strides(), leash_slacks(MARKETS[objective].leash), strict=True)
+        for stride, slack in islice(schedule, rounds):
             cost = self.total(prices, edges, graph[CROSSES].fraction, len(extra))
-            now = respond(graph, prices, cost, extra)
+            if objective == "fair":
+                now = self._respond_fair(graph, prices, cost)
+            else:
+                now = self._respond_throughput(graph, prices, cost, extra, stride)
             yield now
-            signals = _signals(graph, now, pressure, move)
+            signals = _signals(graph, now, excess, move)
             gains, state = update(signals, state)
-            push = gains[:, 0] * signals[:, 0] + gains[:, 1] * pressure
-            change = now.unit * push + gains[:, 2] * move
-            moved = (prices + change.clamp(-MOST_FALL * now.unit, MOST_RISE * now.unit)).relu()
-            prices, move, pressure, extra = moved, moved - prices, signals[:, 0], now.extra
+            change = now.unit * (gains[:, :2] * signals[:, :2]).sum(dim=1) + gains[:, 2] * move
+            overshot = (signals[:, 0] * signals[:, 1] < 0) & (move != 0)
+            leash = torch.where(overshot, slack * move.abs(), LEASH_GROWTH * leash)
+            leash = leash.maximum(LEASH_GIVE * change.abs()).minimum(MOST_RISE * now.unit)
+            moved = (prices + change.clamp(-leash.minimum(MOST_FALL * now.unit), leash)).relu()
+            prices, move, excess, extra = moved, moved - prices, now.load - links.spare, now.extra
 
     def _load(self, graph: HeteroData, per_pair: Tensor, power: int = 1) -> Tensor:
         edges = graph[CROSSES]
         fraction = edges.fraction if power == 1 else edges.fraction**power
         return self.total(per_pair, edges.edge_index, fraction, graph["link"].num_nodes)
 
-    def _respond_fair(self, graph: HeteroData, prices: Tensor, cost: Tensor, _: Tensor) -> Round:
+    def _respond_fair(self, graph: HeteroData, prices: Tensor, cost: Tensor) -> Round:
         pairs, links = graph["pair"], graph["link"]
         inverse = 1 / (cost + _TINY)
         wanted = pairs.weight * inverse - pairs.floor
@@ -121,28 +131,30 @@ class PriceNetwork(nn.Module):
         load, elastic = self._load(graph, extra), self._load(graph, moving)
         slope = self._load(graph, moving * inverse, power=2)
         stuck = torch.where(load > links.spare, prices.maximum(0.1 * links.scale), prices)
-        unit = torch.where(elastic > 0, elastic / (slope + _TINY), stuck)
-        unit = unit.maximum(1e-9 * links.scale)
+        unit = (elastic / (slope + _TINY)).minimum(prices + links.widest_unit)
+        unit = torch.where(elastic > 0, unit, stuck).maximum(1e-9 * links.scale)
+        elastic = unit * slope + FAIR_GIVE * load
         return Round(prices, cost, extra, load, elastic, unit, (prices / unit).clamp(max=1))
 
     def _respond_throughput(
-        self, graph: HeteroData, prices: Tensor, cost: Tensor, last: Tensor
+        self, graph: HeteroData, prices: Tensor, cost: Tensor, last: Tensor, stride: float
     ) -> Round:
         pairs, links = graph["pair"], graph["link"]
-        stride = STRIDE * (pairs.reach + last)
-        wanted = last + stride * (1 - cost)
+        step = stride * (pairs.reach + last)
+        wanted = last + step * (1 - cost)
         extra = wanted.relu().minimum(pairs.room)
-        load, elastic = self._load(graph, extra), self._load(graph, stride * (extra == wanted))
-        imbalance = (load - links.spare).abs()
-        share = (elastic + imbalance) / (self._load(graph, stride) + imbalance + _TINY)
+        load, elastic = self._load(graph, extra), self._load(graph, step * (extra == wanted))
+        steps, imbalance = self._load(graph, step), (load - links.spare).abs()
+        elastic = elastic + THROUGHPUT_GIVE * (steps - elastic)
+        share = (elastic + imbalance) / (steps + imbalance + _TINY)
         return Round(prices, cost, extra, load, elastic, links.scale, share)
 
 
-def _signals(graph: HeteroData, now: Round, last: Tensor, move: Tensor) -> Tensor:
+def _signals(graph: HeteroData, now: Round, last_excess: Tensor, move: Tensor) -> Tensor:
     """[links, SIGNALS], in the order of `allocation.rules`."""
     links = graph["link"]
-    excess = now.load - links.spare
-    pressure = excess / (now.elastic + excess.abs() + 1e-6 * links.capacity)
+    excess, give = now.load - links.spare, now.elastic + 1e-6 * links.capacity
+    pressure, last = excess / (give + excess.abs()), last_excess / (give + last_excess.abs())
     moved = move / (now.unit + move.abs() + _TINY)
     # Ratios of two vanishing numbers have huge gradients, which would drown all others.
     p, b, m = pressure.detach(), last.detach(), moved.detach()

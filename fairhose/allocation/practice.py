@@ -1,0 +1,30 @@
+"""The problems on which the learned rule is trained and the fixed rule is tuned, alike for both."""
+
+from numpy.random import Generator
+
+from fairhose.allocation.contest import find_contest
+from fairhose.allocation.problem import Objective, Problem, build_problem
+from fairhose.allocation.solve import allocate
+from fairhose.fabric.generate import FIRST_TRAINING_SEED, drift, mixed_sample, paper_sample
+from fairhose.fabric.topology import Floats
+
+
+def practice_problem(
+    rng: Generator, objective: Objective, most_pairs: int
+) -> tuple[Problem, Floats | None]:
+    """A problem with a crowded link; and, one time in four, the prices of the interval before."""
+    while True:
+        seed = int(rng.integers(FIRST_TRAINING_SEED, 2**62))
+        if rng.random() < 0.35:
+            hosts = int(rng.integers(16, 64))
+            tenants = min(max(hosts**2 * 70 // most_pairs, 1), 8 * hosts)
+            sample = paper_sample(f"{hosts}_16_{tenants}", seed, rng.uniform(0.8, 3.2))
+        else:
+            sample = mixed_sample(seed, most_pairs)
+        problem, prices = build_problem(sample.topology, sample.demands, sample.routes), None
+        if rng.random() < 0.25:
+            prices = allocate(problem, objective, most_rounds=40).prices
+            demands = drift(sample.demands, rng.choice([0.1, 0.1, 0.5]), rng)
+            problem = build_problem(sample.topology, demands, sample.routes)
+        if find_contest(problem).paths.links:
+            return problem, prices
