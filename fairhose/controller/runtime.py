@@ -22,7 +22,7 @@ from fairhose.controller.steering import Steering
 from fairhose.errors import InputError
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric, Link
-from fairhose.fabric.topology import Routes
+from fairhose.fabric.topology import Routes, Topology
 
 log = logging.getLogger(__name__)
 
@@ -160,8 +160,7 @@ class Controller:
         for dpid, mirror in self.dataplane.mirrors.items():
             if dpid in self._switches and mirror.switch is None:
                 mirror.connect(self._switches[dpid])
-        self.changed_links = self._link_changes()
-        topology = fabric.topology_with(self.changed_links)
+        topology = self._take_links(self._link_changes())
         planned = self.state.plan is not None
         self.state = loop.carried_over(self.state, old, fabric, topology)
         if planned:
@@ -225,9 +224,14 @@ class Controller:
             if old.get(link) != new.get(link):
                 mbps = new.get(link, self.fabric.links[link])
                 log.warning("link changed", extra={"link": link, "mbps": mbps})
-        self.changed_links = new
-        self.state = loop.with_links(self.state, self.fabric.topology_with(new))
+        self.state = loop.with_links(self.state, self._take_links(new))
         return True
+
+    def _take_links(self, changed: dict[Link, float]) -> Topology:
+        self.changed_links = changed
+        if self.dataplane.underlay:
+            self.dataplane.underlay.follow(changed)
+        return self.fabric.topology_with(changed)
 
     def _link_changes(self) -> dict[Link, float]:
         """A link is down if either end says so. An end that has never been read says nothing."""

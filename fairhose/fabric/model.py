@@ -85,12 +85,21 @@ class Fabric:
                 hosts[self.host_index[lower]] = mbps
             elif lower in self.leaves:
                 uplinks[self.leaves.index(lower), self.spine_place[upper][1]] = mbps
-        rates = self.links | changed
+        rates, in_use = self.links | changed, self.super_spines_in_use(changed)
         for spine, (pod, plane) in self.spine_place.items() if self.super_spines else ():
             # A hash spreads evenly over the links that are up, so the slowest sets the pace.
-            up = [rates[spine, name] for name in self.super_spines[plane] if rates[spine, name]]
+            up = [rates[spine, name] for name in in_use[plane] if rates[spine, name]]
             core[pod, plane] = len(up) * min(up, default=0.0)
         return replace(t, host_mbps=hosts, uplink_mbps=uplinks, core_mbps=core)
+
+    def super_spines_in_use(self, changed: dict[Link, float]) -> list[tuple[str, ...]]:
+        """By plane. One that has lost a pod which the others reach is avoided by all pods."""
+        rates, in_use = self.links | changed, []
+        for plane, supers in enumerate(self.super_spines):
+            reach = {s: [rates[pod[plane], s] > 0 for pod in self.spines] for s in supers}
+            best = max(reach.values(), key=sum)
+            in_use.append(tuple(name for name in supers if reach[name] == best))
+        return in_use
 
     @cached_property
     def spine_place(self) -> dict[str, tuple[int, int]]:
