@@ -51,6 +51,10 @@ class Estimates:
         """Of pairs whose demand is stated, and steady."""
         return cls(keys, mbps, mbps, mbps, np.zeros(len(keys), bool), np.zeros(len(keys)))
 
+    @property
+    def burst_mbps(self) -> Floats:
+        return np.zeros(len(self.keys))
+
     def rows(self, chosen: np.ndarray) -> "Estimates":
         return Estimates(*(getattr(self, column.name)[chosen] for column in fields(self)))
 

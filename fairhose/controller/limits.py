@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # an agent needs no compiled kernels
 # down than up, so that limits left alone cannot add up to an overload.
 _BAND = 0.97, 1.005
 _SLACK_BAND_LOW = 0.8  # for a limit that is more than twice its pair's demand
+_BURST_BAND = 0.8, 1.3  # of the room for bursts
+_SERVED = 0.9  # of its demand: a pair that is allocated less has no room for bursts
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +34,21 @@ class Limits:
         return cls(np.empty(0, np.int64), np.empty(0), np.empty(0), vm_min)
 
 
-def limits_for(keys: Keys, problem: Problem, rate: Floats, before: Limits) -> Limits:
-    """Each pair's rate, plus its part of the capacity left over, and at least its share."""
+def limits_for(
+    keys: Keys, problem: Problem, rate: Floats, before: Limits, burst_mbps: Floats | float = 0.0
+) -> Limits:
+    """Each pair's rate and at least its share. On top of the rate comes its part of the capacity
+    left over, or its room for bursts if that is more.
+    """
     left = np.maximum(problem.capacity - problem.link_load(rate), 0)
     can_grow = problem.path_min(left - 0.002 * problem.capacity) > 0
     weight = problem.weight * can_grow
     claims = problem.link_load(weight)
     per_weight = np.divide(left, claims, out=np.zeros(len(left)), where=claims > 0)
     wanted = rate + weight * problem.path_min(per_weight)
+    burst = burst_mbps * np.clip(
+        (rate / np.maximum(problem.demand, 1e-12) - _SERVED) / (1 - _SERVED), 0, 1
+    )
 
     # Floors that a failure has shrunk stay shrunk. A pair that is cut off loads no uplink.
     shrunk = (problem.floor < problem.promised * 0.999) & (problem.floor > 0)
@@ -50,7 +59,9 @@ def limits_for(keys: Keys, problem: Problem, rate: Floats, before: Limits) -> Li
 
     old = take(before.mbps, *find(before.keys, keys), np.nan)
     low = np.where(wanted > 2 * problem.demand, _SLACK_BAND_LOW, _BAND[0])
-    keep = (old >= np.maximum(low * wanted, floor)) & (old <= _BAND[1] * wanted)
+    keep = old >= np.maximum(np.maximum(low * wanted, floor), rate + _BURST_BAND[0] * burst)
+    keep &= old <= np.maximum(_BAND[1] * wanted, rate + _BURST_BAND[1] * burst)
+    wanted = np.maximum(wanted, rate + burst)
     unlisted = _unlisted(problem, before.unlisted_mbps)
     return Limits(keys, np.where(keep, old, wanted), floor, unlisted)
 

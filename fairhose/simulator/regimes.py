@@ -71,7 +71,7 @@ class Oracle(Regime):
 
     def begin(self, step: int, keys: Keys, demand_mbps: Floats) -> None:
         active = demand_mbps > 0
-        known = replace(Estimates.none(), keys=keys[active], mbps=demand_mbps[active])
+        known = Estimates.known(keys[active], demand_mbps[active])
         state = loop.replan(replace(self.installed, estimates=known), loop.local_rule, self.policy)
         assert state.plan
         rate = state.plan.allocation.rate
