@@ -63,14 +63,13 @@ def _simulated(
 ) -> tuple[dict[str, Record], str]:
     with terminal.waiting(_LOADING):
         server = stack.enter_context(server_inside())
-    # Simulated time waits for the server, so a slow machine changes nothing.
     allocator = served_by(stack.enter_context(Client(server)), Settings(), DEFAULT_TIMEOUT_S)
     without, with_ = (
         Record.blank(scenario, name, "simulated") for name in ("none", DEFAULT_SOLVER)
     )
     runs = {
         "without": (Regime(scenario), without),
-        "with": (Controlled(scenario, with_, allocator, charged=False), with_),
+        "with": (Controlled(scenario, with_, allocator), with_),
     }
     for run, (regime, record) in runs.items():
         terminal.begin(f"{demo_report.TITLES[run]} (simulated)")

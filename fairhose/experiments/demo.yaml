@@ -2,6 +2,7 @@
 duration: 14s
 step: 500ms
 reroute: false
+charge_solver: false  # where it is simulated, a slow machine changes nothing
 fabric:
   spines: [spine1]
   spine_link: 20Mbps

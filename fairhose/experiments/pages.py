@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -51,10 +52,11 @@ def prepare(folder: Path) -> None:
         raise InputError(f"{folder}: cannot write the results here: {error.strerror}") from None
 
 
-def save(folder: Path, files: dict[str, str]) -> None:
+def save(folder: Path, files: Mapping[str, Iterable[str]]) -> None:
     """Earlier results stay whole until all the new ones are written."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
-        for name, text in files.items():
-            Path(drafts, name).write_text(text, encoding="utf-8", newline="")
+        for name, parts in files.items():
+            with Path(drafts, name).open("w", encoding="utf-8", newline="") as draft:
+                draft.writelines([parts] if isinstance(parts, str) else parts)
         for name in files:
             os.replace(Path(drafts, name), folder / name)

@@ -11,6 +11,7 @@ from fairhose.allocation.problem import Allocation
 from fairhose.allocation.solve import Solver
 from fairhose.controller import loop
 from fairhose.controller.demand import Estimates, Usage
+from fairhose.controller.forecast import Tuning
 from fairhose.controller.keys import Keys
 from fairhose.controller.limits import Limits
 from fairhose.controller.steering import Steering
@@ -90,13 +91,13 @@ class Controlled(Regime):
         record: Record,
         allocator: loop.Allocator,
         steering: Steering | None = None,
-        charged: bool = True,
+        tuning: Tuning = Tuning(),
     ) -> None:
         super().__init__(scenario)
         self.scenario, self.record, self.allocator = scenario, record, allocator
-        self.steering, self.charged = steering, charged
+        self.steering = steering
         self.policy = loop.Policy(scenario.objective)
-        self.state = self.installed
+        self.state = replace(self.installed, estimates=Estimates.none())
         self.ready_step = 0  # when `state` is installed
 
     def begin(self, step: int, keys: Keys, demand_mbps: Floats) -> None:
@@ -131,7 +132,7 @@ class Controlled(Regime):
             self.record.note_decisions(self.steering.recent())
         self.record.gate_s += time.perf_counter() - began_s
         self.record.fallbacks += bool(self.state.plan and self.state.plan.fallback)
-        late_s = self.record.solving_s[-1] if self.charged else 0.0
+        late_s = self.record.solving_s[-1] if self.scenario.charge_solver else 0.0
         self.ready_step = step + round(late_s / self.scenario.step_s)
 
     def _timed(self, question: loop.Question) -> Allocation:

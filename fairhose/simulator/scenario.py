@@ -45,6 +45,7 @@ class Scenario:
     title: str
     fabric: Fabric
     fabric_document: dict[str, Any]  # as a fabric file would hold it
+    kinds: tuple[str, ...]  # for each tenant: its name, or that of which it is a copy
     workloads: tuple[Workload, ...]
     events: tuple[Event, ...]  # in order of time
     steps: int
@@ -52,6 +53,7 @@ class Scenario:
     steps_per_interval: int
     objective: Objective
     reroute: bool  # whether the routing gate looks for better routes
+    charge_solver: bool  # whether new limits wait for the solver's real time
     seed: int
     compare: tuple[str, ...]
 

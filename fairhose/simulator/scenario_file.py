@@ -33,6 +33,7 @@ _OPTIONAL = (
     "objective",
     "compare",
     "reroute",
+    "charge_solver",
     "events",
 )
 
@@ -65,11 +66,13 @@ def scenario_from(document: Node, folder: Path) -> Scenario:
     compare = DEFAULT_REGIMES
     if "compare" in top:
         compare = tuple(item.choice(REGIMES, "regime") for item in top["compare"].items())
+    kind = {name: original for original, names in copies.items() for name in names}
     return Scenario(
         source=document.source,
         title=top["title"].text() if "title" in top else Path(document.source).stem,
         fabric=fabric,
         fabric_document=_plain(fabric_node),
+        kinds=tuple(kind.get(tenant.name, tenant.name) for tenant in fabric.tenants),
         workloads=reader.read(top["workloads"]),
         events=_events(top["events"], fabric, (steps - 0.5) * step_s) if "events" in top else (),
         steps=steps,
@@ -77,6 +80,7 @@ def scenario_from(document: Node, folder: Path) -> Scenario:
         steps_per_interval=steps_per_interval,
         objective=cast(Objective, objective),
         reroute="reroute" not in top or top["reroute"].parsed(_yes),
+        charge_solver="charge_solver" not in top or top["charge_solver"].parsed(_yes),
         seed=seed,
         compare=compare,
     )

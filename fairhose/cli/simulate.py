@@ -1,0 +1,139 @@
+"""Commands that run scenario files."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fairhose.cli.groups import app
+from fairhose.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from fairhose.simulator.simulation import Watcher
+
+Compare = Annotated[
+    str | None,
+    Option(
+        metavar="REGIMES",
+        help="With commas: none, static, any solver; or all. By default the file's, or else "
+        "none,static,gnn. The oracle always runs.",
+    ),
+]
+
+
+@app.command()
+def simulate(
+    path: Annotated[Path, Argument(metavar="SCENARIO", help="The scenario file (YAML).")],
+    out: Annotated[Path, Option(help="For report.html and CSV.")] = Path("fairhose-results"),
+    compare: Compare = None,
+    emulate: Annotated[
+        bool, Option("--emulate", help="Also run it in the lab, in real time. Needs root.")
+    ] = False,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="As in workloads.flood.rate=2Gbps. Repeatable."),
+    ] = None,
+) -> None:
+    """Run a scenario on the fluid simulator under several regimes, and compare them."""
+    from fairhose.experiments import pages, scenario_figures, scenario_report, scenario_runs
+    from fairhose.experiments.scenario_tables import tables
+    from fairhose.simulator.scenario_file import load_scenario
+
+    scenario = load_scenario(path, _assignments("--set", changes))
+    regimes = scenario_runs.regimes_of(scenario, compare)
+    emulated = scenario_runs.lab_regimes(scenario, regimes) if emulate else []
+    pages.prepare(out)
+    with _progress() as progress:
+
+        def watcher(name: str) -> "Watcher":
+            task = progress.add_task(name, total=scenario.steps)
+            return lambda *_: progress.advance(task)
+
+        records = list(scenario_runs.compared(scenario, regimes, emulated, watcher))
+    report = {"report.html": scenario_report.page(scenario, records)}
+    pages.save(out, {**report, **tables(scenario, records)})
+
+    rows = (figures.cells() for figures in scenario_figures.figures_of(records))
+    show(f"{scenario.title} (simulated{' and emulated' * emulate})", scenario_figures.HEADS, rows)
+    if agreement := scenario_figures.agreement(scenario, records):
+        rows = (row.cells() for row in agreement)
+        show("The simulation against the lab", scenario_figures.AGREEMENT_HEADS, rows)
+    print(f"The report: {(out / 'report.html').resolve().as_uri()}")
+
+
+@app.command()
+def sweep(
+    paths: Annotated[list[Path], Argument(metavar="SCENARIO...", help="Scenario files (YAML).")],
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,...", help="As in seed=1,2,3. Repeat it for every combination."),
+    ] = None,
+    out: Annotated[Path, Option(help="For sweep.csv.")] = Path("fairhose-results"),
+    compare: Compare = None,
+    processes: Annotated[int | None, Option(min=1, help="By default one for each core.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Dask cluster, not local processes.")
+    ] = None,
+) -> None:
+    """Simulate scenarios at every combination of some values, into one table."""
+    from fairhose.experiments import pages
+    from fairhose.experiments.scenario_sweep import points_of, swept
+    from fairhose.experiments.scenario_tables import FIGURE_COLUMNS, as_csv
+
+    varied = {
+        key: [value.strip() for value in values.split(",")]
+        for key, values in _assignments("--vary", vary).items()
+    }
+    points = points_of(paths, varied, compare)
+    pages.prepare(out)
+    rows = []
+    try:
+        with _progress() as progress:
+            results = swept(points, processes, scheduler)
+            for point, runs in progress.track(results, len(points), description="Simulating"):
+                rows += [(point.scenario.source, *point.values, *astuple(run)) for run in runs]
+    finally:  # hours of finished runs outlive an interruption
+        if rows:
+            pages.save(out, {"sweep.csv": as_csv(("scenario", *varied, *FIGURE_COLUMNS), rows)})
+            print(f"{len(rows):,} simulated runs: {out / 'sweep.csv'}")
+
+
+def show(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table whose first column names its rows."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(heads[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.columns[0].overflow = "fold"
+    for head in heads[1:]:
+        table.add_column(head, justify="right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(title, style="bold")
+    console.print(table, "")
+
+
+def _assignments(option: str, given: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for text in given or ():
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise InputError(f"{option}: {text!r} is not of the form KEY=VALUE")
+        if key in values:
+            raise InputError(f"{option}: {key!r} is given twice")
+        values[key] = value
+    return values
+
+
+def _progress() -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
