@@ -2,9 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from wsgiref.simple_server import WSGIServer
 
+from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+
+from fairhose.controller.places import tcp_address
+from fairhose.errors import UnavailableError
+from fairhose.proto.transport import Tls, is_loopback
 
 _TENANT = {
     "demand": "Estimated demand; a pair at its limit counts as its VM's maximum",
@@ -17,6 +23,21 @@ _TENANT = {
 class Metrics(Collector):
     def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
         self.status = status
+
+    def serve(self, address: str, tls: Tls | None, allow_insecure: bool) -> WSGIServer:
+        """Plain HTTP on loopback, and beyond it mutual TLS."""
+        host, port = tcp_address(address, bool(tls) or allow_insecure)
+        registry = CollectorRegistry()
+        registry.register(self)
+        secured: dict[str, Any] = {}
+        if tls and not is_loopback(host):
+            secured = {"certfile": tls.cert, "keyfile": tls.key, "client_cafile": tls.ca}
+        try:
+            return start_http_server(
+                port, host, registry, client_auth_required=bool(secured), **secured
+            )[0]
+        except OSError as error:
+            raise UnavailableError(f"cannot listen on {address}: {error.strerror}") from None
 
     def collect(self) -> Iterator[Metric]:
         now = self.status()

@@ -9,19 +9,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, start_http_server
-
 from fairhose.allocation.problem import Allocation
 from fairhose.allocation.solve import warm_up
 from fairhose.client import Client
 from fairhose.controller.agent.wire import RemoteAgent
 from fairhose.controller.control import PATIENCE_S, ControlService
 from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.gate import candidates
 from fairhose.controller.gate.commands import RoutingService
 from fairhose.controller.gate.outlook import Models
 from fairhose.controller.loop import Allocator, Question
 from fairhose.controller.metrics import Metrics
-from fairhose.controller.places import control_socket, tcp_address
+from fairhose.controller.places import control_socket
 from fairhose.controller.runtime import Controller
 from fairhose.controller.settings import Settings
 from fairhose.controller.status import status
@@ -82,6 +81,7 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
     """A controller that is ready for switches. The caller runs it."""
     fabric = load_fabric(path)
     warm_up()
+    candidates.warm_up(fabric.topology)
     settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     outside = Outside(
         clock=time.monotonic,
@@ -104,12 +104,10 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
         stack.callback(commands.stop, None)
 
         if connections.metrics:
-            host, port = tcp_address(connections.metrics, connections.allow_insecure)
-            registry = CollectorRegistry()
             figures = Metrics(
                 lambda: controller.call(lambda: status(controller)).result(PATIENCE_S)
             )
-            registry.register(figures)
-            stack.callback(start_http_server(port, host, registry)[0].shutdown)
+            page = figures.serve(connections.metrics, connections.tls, connections.allow_insecure)
+            stack.callback(page.shutdown)
         log.info("controller started", extra={"fabric": str(path), "enforce": settings.enforce})
         yield controller

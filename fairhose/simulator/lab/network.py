@@ -93,6 +93,7 @@ class Network:
         ]
         batch("ip", lines, node.name)
         ovs.appctl(
+            ["ovs/route/add", f"{underlay[host]}/{prefix}", "br-phy"],
             ["tnl/neigh/aging", "3600"],
             *(
                 ["tnl/neigh/set", "br-phy", str(ip), self._underlay_mac(h)]

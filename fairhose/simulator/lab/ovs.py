@@ -3,13 +3,16 @@
 import json
 import os
 import socket
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fairhose.controller.places import RUN_DIR, openflow_socket
+from fairhose.errors import UnavailableError
 from fairhose.simulator.lab.programs import entering, run
 
 _NOTICES_PER_SECOND = 200
+_TRIES = 100
 
 
 def ovs_environment(namespace: str | None) -> dict[str, str]:
@@ -35,7 +38,10 @@ class Ovs:
 
     def daemon_command(self) -> list[str]:
         control = f"--unixctl={self.folder}/switch.ctl"
-        daemon = ["ovs-vswitchd", "--disable-system", "--pidfile", control, "-vsyslog:off"]
+        # Whenever a device changes, the daemon would read the kernel's routes anew, and for that
+        # moment take tunnel packets for its own. So it is given its one route by hand.
+        alone = ["--disable-system", "--disable-system-route"]
+        daemon = ["ovs-vswitchd", *alone, "--pidfile", control, "-vsyslog:off"]
         return [*entering(self.namespace), "nice", "-n", "-10", *daemon, "-vconsole:warn"]
 
     def configure(self, commands: Iterable[list[str]], wait: bool = True) -> None:
@@ -66,8 +72,14 @@ class Ovs:
         with socket.socket(socket.AF_UNIX) as control:
             control.connect(str(self.folder / "switch.ctl"))
             for method, *params in commands:
-                control.sendall(json.dumps({"id": 0, "method": method, "params": params}).encode())
-                control.recv(65536)
+                request = json.dumps({"id": 0, "method": method, "params": params}).encode()
+                for _ in range(_TRIES):  # the daemon may not have heard of a new address yet
+                    control.sendall(request)
+                    if not (error := json.loads(control.recv(65536))["error"]):
+                        break
+                    time.sleep(0.05)
+                else:
+                    raise UnavailableError(f"{method} failed in the lab: {error}")
 
 
 def add_port(bridge: str, device: str, port: int) -> list[list[str]]:

@@ -105,7 +105,8 @@ def test_a_restarted_controller_loses_no_packet_and_cleans_up_only_its_own(flood
 
 def test_a_meter_that_was_changed_behind_the_controllers_back_is_put_right(flooded):
     lab, _ = flooded
-    meter = re.search(r"meter=(1\d{4}) ", ofctl(lab, "c", "dump-meters"))[1]
+    # The meter of a VM's unlisted pairs: the loop has no reason of its own to change that one.
+    meter = re.search(r"priority=30002,.*meter:(\d+)", ofctl(lab, "c", "dump-flows"))[1]
     ofctl(
         lab, "c", "mod-meter", f"meter={meter},kbps,burst,stats,band=type=drop,rate=9,burst_size=1"
     )
