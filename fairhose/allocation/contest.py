@@ -59,7 +59,8 @@ def _survey(
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     narrowest = passes.segment_min(paths, spare, True)
     room, sums = np.empty(len(head)), np.zeros((len(narrowest), 4))
-    for pair in range(len(head)):
+    for turn in range(len(head)):
+        pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]
         space = min(demand[pair] - floor[pair], narrowest[h], narrowest[k], narrowest[t])
         room[pair] = space

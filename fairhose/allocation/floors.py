@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairhose.allocation.passes import kernel
+from fairhose.allocation.passes import in_turn, kernel
 from fairhose.fabric.paths import Numbers
 from fairhose.fabric.topology import Floats
 
@@ -16,7 +16,8 @@ def split_minimums(
 ) -> tuple[Floats, Floats]:
     """Each pair's share `min(out, in)` and weight `out + in`; both are 0 without demand."""
     active = np.zeros((2, len(vm_min)), np.int32)
-    for pair in range(len(src)):
+    for turn in range(len(src)):
+        pair = in_turn(turn, len(src))
         active[0, src[pair]] += demand[pair] > 0
         active[1, dst[pair]] += demand[pair] > 0
     share, weight = np.zeros(len(src)), np.zeros(len(src))
@@ -42,16 +43,21 @@ def hose_floors(
     floor = np.empty(len(src))
     free_out, free_in = vm_min.copy(), vm_min.copy()
     rising, count = np.empty(len(src), np.uint32), 0
-    for pair in range(len(src)):
+    for turn in range(len(src)):
+        pair = in_turn(turn, len(src))
         floor[pair] = min(demand[pair], share[pair])
         free_out[src[pair]] -= floor[pair]
         free_in[dst[pair]] -= floor[pair]
         rising[count] = pair
         count += floor[pair] < demand[pair]
 
+    open_out, open_in = np.empty(len(vm_min), np.bool_), np.empty(len(vm_min), np.bool_)
+    step_out, step_in = np.empty(len(vm_min)), np.empty(len(vm_min))
     for _ in range(_MOST_SWEEPS):
         takers_out, takers_in = np.zeros(len(vm_min), np.int32), np.zeros(len(vm_min), np.int32)
-        open_out, open_in = free_out > tolerance * vm_min, free_in > tolerance * vm_min
+        for vm in range(len(vm_min)):
+            enough = tolerance * vm_min[vm]
+            open_out[vm], open_in[vm] = free_out[vm] > enough, free_in[vm] > enough
         listed, count = count, 0
         for pair in rising[:listed]:
             a, b = src[pair], dst[pair]
@@ -62,7 +68,8 @@ def hose_floors(
             count += takes
         if not count:
             break
-        step_out, step_in = free_out / takers_out, free_in / takers_in
+        for vm in range(len(vm_min)):
+            step_out[vm], step_in[vm] = free_out[vm] / takers_out[vm], free_in[vm] / takers_in[vm]
         for pair in rising[:count]:
             a, b = src[pair], dst[pair]
             raised = min(demand[pair], floor[pair] + min(step_out[a], step_in[b]))

@@ -47,6 +47,7 @@ class Market(ABC):
     extra: Floats  # [pairs]: their latest answer, which may overload links
     repaired: Floats  # [pairs]: what `gap` is about
     gap: float
+    residual: float  # the error left in `extra`, estimated from the links, on the scale of the gap
     opening_prices: Floats  # [links]
     scale: Floats  # [links]: a price that is plausible for each
 
@@ -57,10 +58,6 @@ class Market(ABC):
     @abstractmethod
     def respond(self, prices: Floats) -> Response:
         """One pass over the pairs."""
-
-    @abstractmethod
-    def residual(self, response: Response) -> float:
-        """An estimate of the error left, on the scale of the gap, from the links alone."""
 
     @abstractmethod
     def settle(self, extra: Floats, load: Floats) -> None:
@@ -80,18 +77,17 @@ class FairMarket(Market):
         self.scale = weight / (contest.capacity - contest.spare + contest.offered)
         self.widest_unit = 0.35 * weight / contest.capacity  # beyond the link's own price
         self.opening_prices = 0.5 * (weight / contest.capacity - self.scale).clip(0)
-        self._floors, self._slack_cost = float(contest.floor.sum()), 0.0
+        self._floors = float(contest.floor.sum())
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
-        sums, self._total = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
+        sums, total = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
         response, self._slack_cost = _read_fair(sums, prices, c.spare, self.scale, self.widest_unit)
+        by_pair, by_rate = _changes_asked(response, sums, prices, c.spare, c.capacity, c.link_pairs)
+        self.residual = _RESIDUAL_SCALE * max(
+            by_pair / len(c.room), by_rate / (self._floors + total)
+        )
         return response
-
-    def residual(self, response: Response) -> float:
-        c = self.contest
-        by_pair, by_rate = _changes_asked(response, c.spare, c.capacity, c.link_pairs)
-        return _RESIDUAL_SCALE * max(by_pair / len(c.room), by_rate / (self._floors + self._total))
 
     def settle(self, extra: Floats, load: Floats) -> None:
         c = self.contest
@@ -122,17 +118,13 @@ class ThroughputMarket(Market):
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
-        sums, profit, self._total = _respond_throughput(
+        sums, profit, total = _respond_throughput(
             c.paths, prices, next(self._strides), self._reach, c.room, self.extra
         )
-        response, revenue = _read_throughput(sums, prices, c.spare, self.scale)
+        response, revenue, overload = _read_throughput(sums, prices, c.spare, self.scale)
         self._bound = min(self._bound, profit + revenue)
-        self.gap = self._gap(self._carried)
+        self.gap, self.residual = self._gap(self._carried), self._gap(total - overload)
         return response
-
-    def residual(self, response: Response) -> float:
-        excess = np.maximum(response.load - self.contest.spare, 0) * self.scale
-        return self._gap(self._total - excess.sum())
 
     def settle(self, extra: Floats, load: Floats) -> None:
         repaired = repair(self.contest, extra, load, 0.0)
@@ -159,7 +151,8 @@ def _respond_fair(
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     cost = passes.segment_sum(paths, prices)
     sums, total = np.zeros((len(cost), 4)), TINY
-    for pair in range(len(head)):
+    for turn in range(len(head)):
+        pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]
         inverse = 1 / (cost[h] + cost[k] + cost[t] + TINY)
         rate = weight[pair] * inverse
@@ -167,8 +160,9 @@ def _respond_fair(
         taken = min(max(wanted, 0.0), room[pair])
         extra[pair] = taken
         total += taken
-        elastic = rate * (taken == wanted)
-        passes.add_on_path(sums, h, k, t, (taken, elastic, 0.0, elastic * inverse))
+        inverse *= taken == wanted
+        elastic = weight[pair] * inverse
+        passes.add_on_path(sums, h, k, t, (taken, elastic, inverse, elastic * inverse))
     return passes.link_sums(paths, sums), total
 
 
@@ -178,7 +172,7 @@ def _read_fair(
 ) -> tuple[Response, float]:
     """The response, and what the unused capacity costs at these prices."""
     load, elastic = sums[:, 0].copy(), sums[:, 1].copy()
-    unit, slack_cost = np.empty(len(load)), 0.0
+    unit, share, slack_cost = np.empty(len(load)), np.empty(len(load)), 0.0
     for link in range(len(load)):
         if elastic[link] > 0:
             unit[link] = min(elastic[link] / sums[link, 3], prices[link] + widest_unit[link])
@@ -188,24 +182,33 @@ def _read_fair(
             unit[link] = prices[link]
         unit[link] = max(unit[link], 1e-9 * scale[link])
         elastic[link] = unit[link] * sums[link, 3] + FAIR_GIVE * load[link]
+        share[link] = min(prices[link] / unit[link], 1.0)
         slack_cost += prices[link] * (spare[link] - load[link])
-    return Response(load, elastic, unit, np.minimum(prices / unit, 1.0)), slack_cost
+    return Response(load, elastic, unit, share), slack_cost
 
 
 @kernel
 def _changes_asked(
-    response: Response, spare: Floats, capacity: Floats, link_pairs: Floats
+    response: Response,
+    sums: Floats,
+    prices: Floats,
+    spare: Floats,
+    capacity: Floats,
+    link_pairs: Floats,
 ) -> tuple[float, float]:
-    """What the links still ask of the rates: the sum of relative changes, and that in Mbit/s."""
+    """What the links still ask of the rates: the sum of relative changes, and that in Mbit/s.
+
+    A link's load speaks for its large pairs. Its price step over each pair's `q` speaks for the
+    small ones, whose whole price it may be.
+    """
     by_pair = by_rate = 0.0
     for link in range(len(spare)):
         excess = response.load[link] - spare[link]
         wrong = excess if excess > 0 else -excess * response.share[link]
-        by_pair += (
-            link_pairs[link]
-            * wrong
-            / (response.elastic[link] + abs(excess) + 0.05 * capacity[link])
-        )
+        give = response.elastic[link] + abs(excess) + TINY
+        step = max(response.unit[link] * excess / give, -prices[link])
+        by_load = link_pairs[link] * wrong / (give + 0.05 * capacity[link])
+        by_pair += max(by_load, min(0.6 * abs(step) * sums[link, 2], link_pairs[link]))
         by_rate += wrong
     return by_pair, by_rate
 
@@ -231,7 +234,8 @@ def _respond_throughput(
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     cost = passes.segment_sum(paths, prices)
     sums, profit, total = np.zeros((len(cost), 4)), 0.0, 0.0
-    for pair in range(len(head)):
+    for turn in range(len(head)):
+        pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]
         margin = 1 - (cost[h] + cost[k] + cost[t])
         step = stride * (reach[pair] + extra[pair])
@@ -247,9 +251,14 @@ def _respond_throughput(
 @kernel
 def _read_throughput(
     sums: Floats, prices: Floats, spare: Floats, scale: Floats
-) -> tuple[Response, float]:
-    """The response, and what the spare capacity is worth at these prices."""
-    load, elastic = sums[:, 0].copy(), sums[:, 1] + THROUGHPUT_GIVE * (sums[:, 2] - sums[:, 1])
-    imbalance = np.abs(load - spare)
-    share = (elastic + imbalance) / (sums[:, 2] + imbalance + TINY)
-    return Response(load, elastic, scale, share), (prices * spare).sum()
+) -> tuple[Response, float, float]:
+    """The response, what the spare capacity is worth at these prices, and the rate that is over."""
+    load, elastic, share = sums[:, 0].copy(), np.empty(len(spare)), np.empty(len(spare))
+    revenue = overload = 0.0
+    for link in range(len(spare)):
+        excess, steps = load[link] - spare[link], sums[link, 2]
+        elastic[link] = sums[link, 1] + THROUGHPUT_GIVE * (steps - sums[link, 1])
+        share[link] = (elastic[link] + abs(excess)) / (steps + abs(excess) + TINY)
+        revenue += prices[link] * spare[link]
+        overload += max(excess, 0.0) * scale[link]
+    return Response(load, elastic, scale, share), revenue, overload

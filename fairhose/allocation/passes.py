@@ -16,6 +16,15 @@ from fairhose.fabric.topology import Flags, Floats
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
+@njit(inline="always")
+def in_turn(turn: int, pairs: int) -> np.uint64:
+    """Pairs from the first and the second half in turn.
+
+    Neighbours tend to share a sender, and each addition to its sum would wait for the last.
+    """
+    return np.uint64((turn >> 1) + (turn & 1) * ((pairs + 1) >> 1))
+
+
 @intrinsic
 def add_on_path(typing: Any, sums: Any, head: Any, trunk: Any, tail: Any, values: Any) -> Any:
     """Adds four values to the rows of `sums` [segments, 4] that a pair's segments name.
@@ -89,7 +98,8 @@ def link_load(paths: Paths, per_pair: Floats) -> Floats:
     """For each link, the sum over its pairs of value times fraction."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     total = np.zeros(len(paths.start) - 1)
-    for pair in range(len(head)):
+    for turn in range(len(head)):
+        pair = in_turn(turn, len(head))
         total[head[pair]] += per_pair[pair]
         total[tail[pair]] += per_pair[pair]
         if trunk[pair]:

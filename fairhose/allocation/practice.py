@@ -15,7 +15,7 @@ def practice_problem(
     """A problem with a crowded link; and, one time in four, the prices of the interval before."""
     while True:
         seed = int(rng.integers(FIRST_TRAINING_SEED, 2**62))
-        if rng.random() < 0.35:
+        if rng.random() < 0.5:
             hosts = int(rng.integers(16, 64))
             tenants = min(max(hosts**2 * 70 // most_pairs, 1), 8 * hosts)
             sample = paper_sample(f"{hosts}_16_{tenants}", seed, rng.uniform(0.8, 3.2))

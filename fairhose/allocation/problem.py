@@ -117,7 +117,7 @@ def build_problem(
 
 def tolerance_for(pairs: int, small: float, large: float) -> float:
     """Small problems are solved more exactly: it costs little, and one pair's error shows."""
-    return min(max(large * pairs / 20_000, small), large)
+    return min(max(large * pairs / 50_000, small), large)
 
 
 def checked_objective(name: str) -> Objective:

@@ -7,7 +7,7 @@ from fairhose.allocation.contest import Contest
 from fairhose.allocation.passes import kernel
 from fairhose.allocation.problem import ROUNDING
 from fairhose.fabric.paths import Numbers, Paths
-from fairhose.fabric.topology import Floats
+from fairhose.fabric.topology import Flags, Floats
 
 
 def repair(contest: Contest, extra: Floats, load: Floats, growth: float) -> Floats:
@@ -16,8 +16,8 @@ def repair(contest: Contest, extra: Floats, load: Floats, growth: float) -> Floa
     `extra` lies between 0 and the room, and `load` is its load. So that the first pairs in line
     do not take all that is freed, each may first add only `growth` of its rate.
     """
-    fitted, free = _scale_down(contest.paths, extra, load, contest.spare)
-    order = np.arange(len(extra), dtype=np.uint32)
+    fitted, load = _scale_down(contest.paths, extra, contest.spare / load.clip(contest.spare))
+    free, order = contest.spare - load, np.arange(len(extra), dtype=np.uint32)
     if growth:
         order = fill(contest, fitted, free, order, growth)
     fill(contest, fitted, free, order)
@@ -29,17 +29,27 @@ def fill(
 ) -> Numbers:
     """Raises pairs in `order` out of `free`, in place. Returns those that could rise further."""
     full = ROUNDING * contest.capacity
-    return _fill(contest.paths, contest.floor, contest.room, extra, free, full, order, growth)
+    is_open = passes.segment_min(contest.paths, free - full, False) > 0
+    return _fill(
+        contest.paths, contest.floor, contest.room, extra, free, full, is_open, order, growth
+    )
 
 
 @kernel
-def _scale_down(paths: Paths, extra: Floats, load: Floats, spare: Floats) -> tuple[Floats, Floats]:
+def _scale_down(paths: Paths, extra: Floats, fits: Floats) -> tuple[Floats, Floats]:
+    """The pairs' new rates, and the links' load."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
-    fits = passes.segment_min(paths, spare / np.maximum(load, spare), False)
-    fitted = np.empty(len(extra))
-    for pair in range(len(extra)):
-        fitted[pair] = extra[pair] * min(fits[head[pair]], fits[trunk[pair]], fits[tail[pair]], 1.0)
-    return fitted, spare - passes.link_load(paths, fitted)
+    least = passes.segment_min(paths, fits, False)
+    fitted, load = np.empty(len(extra)), np.zeros(len(least))
+    for turn in range(len(extra)):
+        pair = passes.in_turn(turn, len(extra))
+        h, k, t = head[pair], trunk[pair], tail[pair]
+        rate = fitted[pair] = extra[pair] * min(least[h], least[k], least[t], 1.0)
+        load[h] += rate
+        load[t] += rate
+        if k:
+            load[k] += rate
+    return fitted, passes.link_sum(paths, load)
 
 
 @kernel
@@ -50,12 +60,12 @@ def _fill(
     extra: Floats,
     free: Floats,
     full: Floats,
+    is_open: Flags,
     order: Numbers,
     growth: float,
 ) -> Numbers:
     head, trunk, tail, start = paths.head, paths.trunk, paths.tail, paths.start
     link, fraction = paths.link, paths.fraction
-    is_open = passes.segment_min(paths, free - full, False) > 0
     unfinished, count = np.empty(len(order), np.uint32), 0
     for pair in order:
         segments = head[pair], trunk[pair], tail[pair]

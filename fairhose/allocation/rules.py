@@ -41,6 +41,7 @@ SIGNALS, GAINS = 13, 3
 
 MOST_FALL, MOST_RISE = 0.9, 8.0  # of a price in one round, in units
 LEASH_GROWTH, LEASH_GIVE = 2.0, 1e-3  # a leash always allows this much of the wanted move
+OPPOSED, LEAST_TRUST = -0.7, 1e-6  # an agreement below the first costs a link trust
 QUIET = 1e-12  # squared pressures below this are rounding
 
 
@@ -115,7 +116,7 @@ class FixedRule:
 
     def start(self, objective: Objective, links: int) -> Callable[[Table], Table]:
         trust = np.ones(links)
-        return lambda signals: _fixed_gains(signals, trust, self.constants[objective])
+        return lambda signals: fixed_gains(signals, trust, self.constants[objective])
 
 
 FIXED_RULE = FixedRule(
@@ -127,11 +128,12 @@ FIXED_RULE = FixedRule(
 
 
 @kernel
-def _fixed_gains(signals: Table, trust: Floats, constants: Constants) -> Table:
+def fixed_gains(signals: Table, trust: Floats, constants: Constants) -> Table:
+    """It updates each link's `trust` in place."""
     gains = np.empty((GAINS, len(trust)), np.float32)
     for link in range(len(trust)):
-        factor = constants.shrink if signals[AGREEMENT, link] < -0.7 else constants.regrow
-        trust[link] = min(max(trust[link] * factor, 1e-6), 1.0)
+        factor = constants.shrink if signals[AGREEMENT, link] < OPPOSED else constants.regrow
+        trust[link] = min(max(trust[link] * factor, LEAST_TRUST), 1.0)
         gain = trust[link] * (constants.base + constants.per_share * signals[SHARE, link])
         gains[0, link] = gain * (1 + constants.per_pressure * signals[PRESSURE, link])
         gains[1, link] = -gain * constants.damping

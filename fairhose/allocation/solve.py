@@ -58,7 +58,7 @@ def allocate(
 
     for rounds in itertools.count(1):
         response = market.respond(pricing.prices)
-        residual = market.residual(response)
+        residual = market.residual
         last = rounds >= most_rounds or time.monotonic() >= stop
         if (residual <= trigger or last) and market.gap > target:
             market.settle(market.extra, response.load)

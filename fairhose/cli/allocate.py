@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fairhose.fabric.topology import Demands, Floats
 
 Weights = Annotated[
-    Path | None, Option(help="Weights from `fairhose train`, not the shipped ones.")
+    Path | None, Option(help="Weights from `fairhose train allocator`, not the shipped ones.")
 ]
 
 _ROWS_AT_ONCE = 65_536
@@ -45,7 +45,6 @@ def allocate(
     """Print a rate for each demand as CSV. The summary goes to stderr."""
     from fairhose.allocation.problem import build_problem, checked_objective
     from fairhose.allocation.solve import warm_up
-    from fairhose.client import Client
     from fairhose.fabric.demands import load_demands
     from fairhose.fabric.files import load_fabric
     from fairhose.models.solvers import THROUGHPUT_ONLY, load_solver
@@ -65,6 +64,8 @@ def allocate(
         began = time.perf_counter()
         allocation = solve(build_problem(fabric.topology, demands), goal, None, deadline)
     else:
+        from fairhose.client import Client
+
         with Client(server, tls) as client:
             began = time.perf_counter()
             allocation = client.allocate(
@@ -82,6 +83,9 @@ def allocate(
 def serve(
     listen: Annotated[str, Option(help="HOST:PORT or unix:PATH.")] = "127.0.0.1:50051",
     weights: Weights = None,
+    delay_weights: Annotated[
+        Path | None, Option(help="Weights from `fairhose train delay`, not the shipped ones.")
+    ] = None,
     max_message_mb: Annotated[
         int, Option(help="Refuse larger requests (MiB).", min=1, max=256)
     ] = 256,
@@ -99,6 +103,7 @@ def serve(
         optional_tls(tls_ca, tls_cert, tls_key),
         allow_insecure=allow_insecure,
         weights=weights,
+        delay_weights=delay_weights,
         max_message_bytes=max_message_mb * 2**20,
     ) as target:
         stopped = threading.Event()

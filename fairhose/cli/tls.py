@@ -12,5 +12,5 @@ TlsName = Annotated[
     str | None, Option(help="The name in the server's certificate, if not the target's host.")
 ]
 AllowInsecure = Annotated[
-    bool, Option("--allow-insecure", help="Listen beyond loopback without TLS.")
+    bool, Option("--allow-insecure", help="Listen without TLS where that is otherwise refused.")
 ]

@@ -143,7 +143,7 @@ def _mixed_topology(rng: Generator, vms: int, pairs: int) -> Topology:
     tenants = int(np.clip(vms * vms / pairs / _log_uniform(rng, 2, 8), 1, min(vms // 2, 200)))
     claim = np.minimum(1 + rng.pareto(rng.uniform(1, 3), tenants), 20)
     sizes = 2 + rng.multinomial(vms - 2 * tenants, claim / claim.sum())
-    vm_min = np.exp(rng.normal(0, rng.uniform(0, 1.3), tenants)).repeat(sizes)
+    vm_min = np.exp(rng.normal(0, rng.choice([0.3, 0.8, 1.3, 2.5]), tenants)).repeat(sizes)
     booked = max(
         (np.bincount(vm_host, vm_min, hosts) / host_mbps).max(),
         np.bincount(host_leaf[vm_host], vm_min).max()

@@ -22,6 +22,7 @@ Numbers = NDArray[np.uint32]
 
 MAX_TRUNK_SHARES = 20_000_000  # distinct leaf pairs and routes in use, times bundles
 _TIERS = 4
+_SCRAMBLER = 0x61C8864680B583EB  # from the golden ratio, as in Fibonacci hashing
 
 
 class Paths(NamedTuple):
@@ -135,17 +136,21 @@ def _find_trunks(
     bundles: list[list[int]],
     src_host: Indices,
     dst_host: Indices,
-) -> tuple[NDArray[np.intp], tuple[Indices, Indices], Floats]:
+) -> tuple[NDArray[np.int64], tuple[Indices, Indices], Floats]:
     """Each pair's trunk; and each trunk's two leaves and its share [trunks, bundles]."""
     leaf_of, leaves = topology.host_leaf, len(topology.leaf_pod)
     key = leaf_of[src_host].astype(np.int64) * leaves + leaf_of[dst_host]
-    if routes is not None:
+    route = np.full(len(key), -1)
+    if routes is not None and len(routes.share):
         route = _route_of(routes, src_host, dst_host, len(leaf_of))
-        key = np.where(route >= 0, -1 - route, key)
-    keys, example, number = np.unique(key, return_index=True, return_inverse=True)
-    if len(keys) * len(bundles) > MAX_TRUNK_SHARES:
+        # Routes that pin the same two leaves to the same plane share a trunk.
+        rows, plane = np.arange(len(routes.share)), routes.share.argmax(axis=1)
+        kind = np.where(routes.share[rows, plane] == 1, plane, topology.planes + rows)
+        key = key * (topology.planes + len(rows) + 1) + np.append(kind + 1, 0)[route]
+    number, example = _number(key)
+    if len(example) * len(bundles) > MAX_TRUNK_SHARES:
         raise InputError(
-            f"{len(keys):,} leaf pairs and routes over {len(bundles):,} unevenly used planes "
+            f"{len(example):,} leaf pairs and routes over {len(bundles):,} unevenly used planes "
             f"are past the limit of {MAX_TRUNK_SHARES:,} for their product"
         )
 
@@ -159,19 +164,36 @@ def _find_trunks(
     up[~up.any(axis=1)] = True
     share = up * np.array([float(len(planes)) for planes in bundles])
     if routes is not None:
-        share[keys < 0] = routes.share[-1 - keys[keys < 0]]
+        row = route[example]
+        share[row >= 0] = routes.share[row[row >= 0]]
     return number, ends, share / share.sum(axis=1, keepdims=True)
 
 
-def _route_of(routes: Routes, src: Indices, dst: Indices, hosts: int) -> NDArray[np.intp]:
+def _route_of(routes: Routes, src: Indices, dst: Indices, hosts: int) -> NDArray[np.int64]:
     """The row of `routes` for each pair of hosts, or -1."""
-    if not len(routes.share):
-        return np.full(len(src), -1)
     listed = routes.src_host.astype(np.int64) * hosts + routes.dst_host
-    wanted = src.astype(np.int64) * hosts + dst
-    order = np.argsort(listed)
-    nearest = order[np.minimum(np.searchsorted(listed[order], wanted), len(order) - 1)]
-    return np.where(listed[nearest] == wanted, nearest, -1)
+    number = _number(np.append(listed, src.astype(np.int64) * hosts + dst))[0][len(listed) :]
+    return np.where(number < len(listed), number, -1)
+
+
+@njit(cache=True, nogil=True)
+def _number(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Numbers distinct keys in order of appearance, by hashing. Also where each first appears."""
+    bits = 1
+    while 1 << bits < 2 * len(keys):
+        bits += 1
+    table = np.zeros(1 << bits, np.uint32)  # a number plus one
+    number, first, count = np.empty_like(keys), np.empty_like(keys), 0
+    for at in range(len(keys)):
+        slot = (keys[at] * _SCRAMBLER >> 64 - bits) & (len(table) - 1)
+        while table[slot] and keys[first[table[slot] - 1]] != keys[at]:
+            slot = (slot + 1) & (len(table) - 1)
+        if not table[slot]:
+            first[count] = at
+            count += 1
+            table[slot] = count
+        number[at] = table[slot] - 1
+    return number, first[:count]
 
 
 def _trunk_rows(

@@ -24,6 +24,7 @@ FORMAT = "fairhose-gperfisol/1"
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 MAX_PAIRS = 1_000_000
 _WIDTH = 64
+_INTO_VMS = [kind for kind in EDGE_TYPES if kind[2] == "vm"]
 
 
 class GPerfIsol(nn.Module):
@@ -32,7 +33,10 @@ class GPerfIsol(nn.Module):
         self.first = HeteroConv(
             {k: SAGEConv((NODE_FEATURES[k[0]], NODE_FEATURES[k[2]]), _WIDTH) for k in EDGE_TYPES}
         )
-        self.second = HeteroConv({kind: SAGEConv(_WIDTH, _WIDTH) for kind in EDGE_TYPES})
+        # The heads read only the VMs' embeddings, so the last layer computes no others.
+        self.second = nn.ModuleList(
+            SAGEConv(_WIDTH, _WIDTH, root_weight=kind == _INTO_VMS[0]) for kind in _INTO_VMS
+        )
         self.sender, self.receiver = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
         self.pair = nn.Linear(PAIR_FEATURES, _WIDTH)
         self.heads = nn.Sequential(nn.ReLU(), nn.Linear(_WIDTH, 32), nn.ReLU(), nn.Linear(32, 2))
@@ -41,7 +45,10 @@ class GPerfIsol(nn.Module):
         """Logits [demands, 2]: of admission, and of the fraction served."""
         edges = graph.adj_t_dict
         hidden = {kind: x.relu() for kind, x in self.first(graph.x_dict, edges).items()}
-        vm = self.second(hidden, edges)["vm"]
+        vm = sum(
+            layer((hidden[kind[0]], hidden["vm"]), edges[kind])
+            for layer, kind in zip(self.second, _INTO_VMS, strict=True)
+        )
         src, dst = graph.ends[:, chosen]
         ends = self.sender(vm).index_select(0, src) + self.receiver(vm).index_select(0, dst)
         return self.heads(ends + self.pair(graph.pair_x[chosen]))

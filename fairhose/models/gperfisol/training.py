@@ -22,7 +22,7 @@ from fairhose.models.weights import load_weights, save_weights
 
 _LABELS = "fairhose-lp-labels/1"
 _SPLIT = (105, 22, 24)
-_DEMANDS_PER_STEP = 8192  # the layers see the whole graph; the heads see a sample of its demands
+_DEMANDS_PER_STEP = 4096  # the layers see the whole graph; the heads see a sample of its demands
 
 
 @dataclass(frozen=True)

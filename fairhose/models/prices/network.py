@@ -5,7 +5,7 @@ One round is one layer, and all rounds share their weights:
 
     links -> pairs   q = sum of fraction * price; the pair answers with a rate
     pairs -> links   load, elastic load and its slope, which become the link's signals
-    on each link     gains, state = MLP(signals, state), and the gains move the price
+    on each link     MLP(signals, state) gives the next state, and corrects the fixed rule's gains
 
 Only links keep a learned state, so the cost per pair is that of the fixed rule.
 """
@@ -23,21 +23,27 @@ from torch_geometric.nn import MessagePassing
 from fairhose.allocation.markets import FAIR_GIVE, MARKETS, THROUGHPUT_GIVE, strides
 from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import (
+    AGREEMENT,
+    ALIGNMENT,
     FIT,
+    FIXED_RULE,
     GAINS,
     LEASH_GIVE,
     LEASH_GROWTH,
+    LEAST_TRUST,
     MOST_FALL,
     MOST_RISE,
+    OPPOSED,
+    PRESSURE,
     QUIET,
     SHARE,
+    Constants,
     leash_slacks,
 )
 from fairhose.models.prices.rule import LAYERS, STATE
 from fairhose.models.weights import Tensors
 
 CROSSES = ("pair", "crosses", "link")
-_OPENING_GAINS = {"fair": [0.3, 0.0, 0.2], "throughput": [0.1, -0.5, 0.1]}
 _TINY = 1e-12  # graphs are scaled so that rates and weights are near 1
 
 
@@ -63,32 +69,44 @@ class FractionSum(MessagePassing):
 
 
 class LinkUpdate(nn.Module):
-    """[links, SIGNALS] and [links, STATE] to [links, GAINS] and [links, STATE]."""
+    """The fixed rule's gains, and a learned correction to them that starts at zero.
 
-    def __init__(self, opening_gains: list[float]) -> None:
+    `signals` is [links, SIGNALS], `trust` [links], `state` [links, STATE], gains [links, GAINS].
+    """
+
+    constants: Tensor
+
+    def __init__(self, constants: Constants) -> None:
         super().__init__()
         layers = [nn.Linear(*shape) for shape in LAYERS]
         self.layers = nn.ModuleList(layers)
-        # Start as a cautious fixed rule: one unit of each layer carries the share to the gain.
+        self.register_buffer("constants", torch.tensor(constants))
         with torch.no_grad():
-            for layer, source in zip(layers, (SHARE, 0, 0), strict=True):
-                rows = GAINS if layer is layers[-1] else 1
-                layer.weight[:rows], layer.bias[:rows] = 0, 0
-                layer.weight[0, source] = 1
-            layers[-1].bias[:GAINS] = torch.tensor(opening_gains)
+            layers[-1].weight[:GAINS], layers[-1].bias[:GAINS] = 0, 0
 
-    def forward(self, signals: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, signals: Tensor, trust: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        """The gains, and the next trust and state."""
+        base, per_share, per_pressure, damping, momentum, braking, shrink, regrow = self.constants
+        factor = torch.where(signals[:, AGREEMENT] < OPPOSED, shrink, regrow)
+        trust = (trust * factor).clamp(LEAST_TRUST, 1)
+        gain = trust * (base + per_share * signals[:, SHARE])
+        fixed = [
+            gain * (1 + per_pressure * signals[:, PRESSURE]),
+            -gain * damping,
+            torch.where(signals[:, ALIGNMENT] > 0, momentum, braking),
+        ]
         first, second, last = self.layers
         hidden = second(first(torch.cat([signals, state], dim=1)).relu()).relu()
-        gains, state = last(hidden).split([GAINS, STATE], dim=1)
-        return gains, functional.softsign(state)
+        correction, state = last(hidden).split([GAINS, STATE], dim=1)
+        gains = torch.stack(fixed, dim=1) + trust[:, None] * correction
+        return gains, trust, functional.softsign(state)
 
 
 class PriceNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         for objective in OBJECTIVES:
-            self.add_module(objective, LinkUpdate(_OPENING_GAINS[objective]))
+            self.add_module(objective, LinkUpdate(FIXED_RULE.constants[objective]))
         self.total = FractionSum(aggr="sum", node_dim=0)
 
     def tensors(self) -> Tensors:
@@ -100,6 +118,7 @@ class PriceNetwork(nn.Module):
         prices, extra = links.prices, graph["pair"].reach
         excess, move = torch.zeros_like(prices), torch.zeros_like(prices)
         leash, state = torch.full_like(prices, torch.inf), prices.new_zeros(len(prices), STATE)
+        trust = torch.ones_like(prices)
         schedule = zip(strides(), leash_slacks(MARKETS[objective].leash), strict=True)
         for stride, slack in islice(schedule, rounds):
             cost = self.total(prices, edges, graph[CROSSES].fraction, len(extra))
@@ -109,7 +128,7 @@ class PriceNetwork(nn.Module):
                 now = self._respond_throughput(graph, prices, cost, extra, stride)
             yield now
             signals = _signals(graph, now, excess, move)
-            gains, state = update(signals, state)
+            gains, trust, state = update(signals, trust, state)
             change = now.unit * (gains[:, :2] * signals[:, :2]).sum(dim=1) + gains[:, 2] * move
             overshot = (signals[:, 0] * signals[:, 1] < 0) & (move != 0)
             leash = torch.where(overshot, slack * move.abs(), LEASH_GROWTH * leash)

@@ -11,20 +11,21 @@ import numpy as np
 from numba import njit
 
 from fairhose.allocation.problem import OBJECTIVES, Objective
-from fairhose.allocation.rules import GAINS, SIGNALS, Table
+from fairhose.allocation.rules import GAINS, SIGNALS, Constants, Table, fixed_gains
+from fairhose.fabric.topology import Floats
 from fairhose.models.weights import Tensors, load_weights
 
 FORMAT = "fairhose-prices/1"
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 
-STATE, WIDTH = 11, 32  # every layer has a multiple of 4 inputs
+STATE, WIDTH = 7, 24  # every layer has a multiple of 4 inputs
 LAYERS = ((SIGNALS + STATE, WIDTH), (WIDTH, WIDTH), (WIDTH, GAINS + STATE))  # inputs, outputs
 SHAPES = {
     f"{objective}.layers.{depth}.{part}": shape
     for objective in OBJECTIVES
     for depth, (inputs, outputs) in enumerate(LAYERS)
     for part, shape in (("weight", (outputs, inputs)), ("bias", (outputs,)))
-}
+} | {f"{objective}.constants": (len(Constants._fields),) for objective in OBJECTIVES}
 
 _BLOCK = 128  # links at a time, so that their activations stay in the first-level cache
 _vectorised = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
@@ -36,10 +37,18 @@ class LearnedRule:
     name: str = "gnn"
 
     def start(self, objective: Objective, links: int) -> Callable[[Table], Table]:
-        parts = tuple(self.tensors[name] for name in SHAPES if name.startswith(objective))
-        weights, biases = parts[0::2], parts[1::2]
-        state = np.zeros((STATE, links), np.float32)
-        return lambda signals: _forward(signals, state, weights, biases)
+        weights, biases = (
+            tuple(self.tensors[f"{objective}.layers.{depth}.{part}"] for depth in range(3))
+            for part in ("weight", "bias")
+        )
+        constants = Constants(*self.tensors[f"{objective}.constants"].tolist())
+        trust, state = np.ones(links), np.zeros((STATE, links), np.float32)
+
+        def gains(signals: Table) -> Table:
+            fixed = fixed_gains(signals, trust, constants)
+            return _correct(fixed, trust, signals, state, weights, biases)
+
+        return gains
 
 
 def load_rule(path: Path = SHIPPED) -> LearnedRule:
@@ -47,12 +56,16 @@ def load_rule(path: Path = SHIPPED) -> LearnedRule:
 
 
 @_vectorised
-def _forward(
-    signals: Table, state: Table, weights: tuple[Table, ...], biases: tuple[Table, ...]
+def _correct(
+    gains: Table,
+    trust: Floats,
+    signals: Table,
+    state: Table,
+    weights: tuple[Table, ...],
+    biases: tuple[Table, ...],
 ) -> Table:
-    """The gains [GAINS, links]. It updates `state` in place."""
+    """Adds `trust * MLP(signals, state)` to `gains` [GAINS, links], and updates `state`."""
     links = signals.shape[1]
-    gains = np.empty((GAINS, links), np.float32)
     left, right = np.zeros((WIDTH, _BLOCK), np.float32), np.zeros((WIDTH, _BLOCK), np.float32)
     for first in range(0, links, _BLOCK):
         count = min(_BLOCK, links - first)
@@ -66,7 +79,7 @@ def _forward(
         for row in range(GAINS):
             values = gains[row, first:]
             for link in range(count):
-                values[link] = right[row, link]
+                values[link] += np.float32(trust[first + link]) * right[row, link]
         for row in range(STATE):
             values, raw = state[row, first:], right[GAINS + row]
             for link in range(count):
@@ -81,7 +94,8 @@ def _layer(
     """`max(weight @ inputs + bias, least)`, four inputs at a time to save loads and stores."""
     for row in range(len(weight)):
         total = outputs[row]
-        total[:count] = bias[row]
+        for link in range(count):
+            total[link] = bias[row]
         for at in range(0, weight.shape[1], 4):
             w0, w1, w2, w3 = (
                 weight[row, at],

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor, distributed
-from torch_geometric.data import Batch, HeteroData
-from torch_geometric.utils import scatter
+from torch_geometric.data import HeteroData
 
 from fairhose.allocation.contest import find_contest
 from fairhose.allocation.lp import incidence
@@ -19,6 +20,7 @@ from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate
 from fairhose.fabric.topology import Floats
 from fairhose.models.delay.loop import joining
+from fairhose.models.delay.soap import Soap
 from fairhose.models.prices.network import CROSSES, PriceNetwork, Round
 from fairhose.models.prices.rule import FORMAT
 from fairhose.models.weights import save_weights
@@ -26,15 +28,15 @@ from fairhose.models.weights import save_weights
 
 @dataclass(frozen=True)
 class Plan:
-    steps: int = 2400
+    steps: int = 3000
     seed: int = 0
     device: str = "cpu"
-    batch: int = 4
-    learning_rate: float = 4e-3
-    most_pairs: int = 6000
+    learning_rate: float = 3e-3
+    most_pairs: int = 8000
 
 
 _ENOUGH = {"fair": 1e-4, "throughput": 1e-3}  # errors below these earn little
+_REPORT_EVERY = 200
 ROUNDS: dict[Objective, int] = {"fair": 12, "throughput": 16}
 
 
@@ -76,55 +78,46 @@ def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -
         graph["link"].widest_unit = tensor(market.widest_unit, per_price)
     else:
         # What the fixed rule carries. It only sets the scale of the errors, which need no label.
-        graph.reached = tensor(allocate(problem, objective, most_rounds=40).rate.sum()[None], mbps)
+        graph.reached = tensor(allocate(problem, objective, most_rounds=40).rate.sum(), mbps)
     graph[CROSSES].edge_index = torch.tensor(np.stack([uses.col, uses.row]), dtype=torch.int64)
     graph[CROSSES].fraction = tensor(uses.data)
     return graph
 
 
 def unrolled_loss(
-    network: PriceNetwork, batch: HeteroData, objective: Objective, rounds: int
+    network: PriceNetwork, graph: HeteroData, objective: Objective, rounds: int
 ) -> Tensor:
-    """The log of the error that decides when solving stops, averaged over rounds and graphs."""
+    """The log of the error that decides when solving stops, averaged over the later rounds."""
     error = _fair_error if objective == "fair" else _throughput_error
-    enough = _ENOUGH[objective]
-    errors = [error(batch, now) for now in network(batch, objective, rounds)]
-    return (torch.stack(errors[2:]) + enough).log().mean()
+    later = islice(network(graph, objective, rounds), ROUNDS[objective] // 3, None)
+    return (torch.stack([error(graph, now) for now in later]) + _ENOUGH[objective]).log().mean()
 
 
-def _per_graph(batch: HeteroData, kind: str, values: Tensor) -> Tensor:
-    return scatter(values, batch[kind].batch, dim_size=batch.num_graphs)
-
-
-def _fair_error(batch: HeteroData, now: Round) -> Tensor:
-    pairs, links = batch["pair"], batch["link"]
+def _fair_error(graph: HeteroData, now: Round) -> Tensor:
+    pairs, links = graph["pair"], graph["link"]
     excess = now.load - links.spare
     wrong = excess.relu() + (-excess).relu() * now.share
     relative = wrong / (now.elastic + excess.abs() + 0.05 * links.capacity).detach()
-    by_pair = _per_graph(batch, "link", links.pairs * relative) / pairs.ptr.diff()
-    total = _per_graph(batch, "pair", pairs.floor + now.extra.detach())
-    return (by_pair + _per_graph(batch, "link", wrong) / total) / 8
+    by_pair = links.pairs @ relative / pairs.num_nodes
+    return (by_pair + wrong.sum() / (pairs.floor + now.extra.detach()).sum()) / 8
 
 
-def _throughput_error(batch: HeteroData, now: Round) -> Tensor:
-    pairs, links = batch["pair"], batch["link"]
-    bound = _per_graph(batch, "pair", pairs.floor + pairs.room * (1 - now.cost).relu())
-    bound = bound + _per_graph(batch, "link", now.prices * links.spare)
-    excess = (now.load - links.spare).relu() * links.scale
-    carried = _per_graph(batch, "pair", pairs.floor + now.extra) - _per_graph(batch, "link", excess)
+def _throughput_error(graph: HeteroData, now: Round) -> Tensor:
+    pairs, links = graph["pair"], graph["link"]
+    floors = pairs.floor.sum()
+    bound = floors + pairs.room @ (1 - now.cost).relu() + now.prices @ links.spare
+    carried = floors + now.extra.sum() - (now.load - links.spare).relu() @ links.scale
     # Repair wins back most of what the overloads seem to cost.
-    return (
-        (bound - batch.reached).relu() + 0.25 * (batch.reached - carried).relu()
-    ) / batch.reached
+    return (bound / graph.reached - 1).relu() + 0.25 * (1 - carried / graph.reached).relu()
 
 
 def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
-    """Writes `out` every hundred steps. Under torchrun, each process draws its own problems."""
+    """Writes `out` at every report. Under torchrun, each process draws its own problems."""
     with joining(plan.device) as member:
         torch.manual_seed(plan.seed)
         rng = np.random.default_rng([plan.seed, member.rank])
         network = PriceNetwork().to(member.device)
-        optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99))
+        optimiser = Soap(network.parameters(), plan.learning_rate)
         losses: list[list[float]] = []
         for step in range(1, plan.steps + 1):
             for group in optimiser.param_groups:
@@ -135,29 +128,23 @@ def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
                 for parameter in network.parameters():
                     distributed.all_reduce(parameter.grad)
             optimiser.step()
-            if member.leads and (step % 100 == 0 or step == plan.steps):
+            if member.leads and (step % _REPORT_EVERY == 0 or step == plan.steps):
                 save_weights(out, network.tensors(), FORMAT, plan=plan, step=step)
-                fair, throughput = np.exp(np.nanmean(losses[-100:], axis=0))
+                fair, throughput = np.exp(np.nanmean(losses[-_REPORT_EVERY:], axis=0))
                 report(f"step {step}: mean error {fair:.5f} fair, {throughput:.5f} throughput")
 
 
 def _backward(
-    network: PriceNetwork,
-    objective: Objective,
-    plan: Plan,
-    rng: np.random.Generator,
-    device: torch.device,
+    network: PriceNetwork, objective: Objective, plan: Plan, rng: Generator, device: torch.device
 ) -> float:
-    graphs = [
-        price_graph(*practice_problem(rng, objective, plan.most_pairs), objective)
-        for _ in range(plan.batch)
-    ]
+    graph = price_graph(*practice_problem(rng, objective, plan.most_pairs), objective)
     # The longer runs keep the rule stable on problems that take many rounds.
     rounds = ROUNDS[objective] * (3 if rng.random() < 0.12 else 1)
-    loss = unrolled_loss(network, Batch.from_data_list(graphs).to(device), objective, rounds)
+    loss = unrolled_loss(network, graph.to(device), objective, rounds)
     loss.backward()
     parameters = list(network.get_submodule(objective).parameters())
-    # An unrolled loop now and then gives a gradient that is huge, or not finite.
+    # An unrolled loop now and then gives a gradient that is huge, or not finite. Clipped one
+    # problem at a time, it cannot drown the others.
     for parameter in parameters:
         if parameter.grad is not None:
             parameter.grad.nan_to_num_(0, 0, 0)
