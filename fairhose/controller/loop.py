@@ -115,7 +115,7 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     return replace(
         state,
         routes=state.routes if routes is None else routes,
-        limits=limits_for(keys, problem, allocation.rate, state.limits),
+        limits=limits_for(keys, problem, allocation.rate, state.limits, state.estimates.burst_mbps),
         plan=Plan(keys, question, allocation, fallback, refitted=routes is not placed),
     )
 
