@@ -1,7 +1,8 @@
 """The Python client of `fairhose serve`. One client may be shared by threads."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -31,7 +32,8 @@ class Client:
 
     def __init__(self, target: str = DEFAULT_TARGET, tls: Tls | None = None) -> None:
         self.target = target
-        self._channel = connect(target, tls)
+        self._missed, self._misses, self._whole_calls = "", 0, 0
+        self._channel = connect(target, tls, repeatable=(wire.SERVICE, delay_wire.SERVICE))
         self._allocate: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{wire.SERVICE}/Allocate"
         )
@@ -51,10 +53,8 @@ class Client:
     def wait_ready(self, timeout_s: float = 30.0) -> None:
         """Returns once a server reports that it is healthy."""
         check = health_pb2_grpc.HealthStub(self._channel).Check
-        try:
+        with self._calling():
             reply = check(health_pb2.HealthCheckRequest(), timeout=timeout_s, wait_for_ready=True)
-        except grpc.RpcError as error:
-            raise self._failure(error) from None
         if reply.status != health_pb2.HealthCheckResponse.SERVING:
             raise UnavailableError(f"the server at {self.target} is shutting down")
 
@@ -72,23 +72,9 @@ class Client:
     ) -> Allocation:
         """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds."""
         topology = fabric.topology if isinstance(fabric, Fabric) else fabric
-        request = wire.Request(
-            topology.digest, demands, routes, objective, solver, headroom, prices
-        )
-        stop = time.monotonic() + timeout_s
-        try:
-            try:
-                reply = self._allocate(_within_limit(request), timeout=timeout_s)
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.NOT_FOUND:
-                    raise
-                whole = _within_limit(replace(request, topology=topology))
-                reply = self._allocate(whole, timeout=stop - time.monotonic())
-            allocation = wire.decode_allocation(reply)
-        except grpc.RpcError as error:
-            raise self._failure(error) from None
-        except DecodeError:
-            raise UnavailableError(f"the server at {self.target} sent a malformed reply") from None
+        request = wire.Request(topology, demands, routes, objective, solver, headroom, prices)
+        with self._calling():
+            allocation = wire.decode_allocation(self._exchange(request, topology.digest, timeout_s))
         if len(allocation.rate) != len(demands.src):
             sizes = f"{len(allocation.rate)} rates for {len(demands.src)} pairs"
             raise UnavailableError(f"the server at {self.target} sent {sizes}")
@@ -122,23 +108,46 @@ class Client:
     ) -> list[Prediction]:
         """`predict_delay` for several routings of one network, in one call."""
         request = delay_wire.encode_request(network, candidates)
-        try:
+        with self._calling():
             predictions = delay_wire.decode_predictions(self._predict(request, timeout=timeout_s))
-        except grpc.RpcError as error:
-            raise self._failure(error) from None
-        except DecodeError:
-            raise UnavailableError(f"the server at {self.target} sent a malformed reply") from None
         sizes = [(len(p.delay_s), len(p.loss)) for p in predictions]
         if sizes != [(len(flows), len(flows)) for flows in candidates]:
             raise UnavailableError(f"the server at {self.target} did not answer for every flow")
         return predictions
 
-    def _failure(self, error: grpc.RpcError) -> Exception:
-        code, details = error.code(), error.details() or ""
-        too_large = code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details
-        if code == grpc.StatusCode.INVALID_ARGUMENT or too_large:
-            return InputError(f"the server at {self.target} refused the request: {details}")
-        return UnavailableError(f"no answer from the server at {self.target}: {details}")
+    def _exchange(self, request: wire.Request, digest: str, timeout_s: float) -> bytes:
+        """Names the topology by its digest, and sends it whole if the server does not know that.
+
+        The second try goes to the next replica, so the one that asked may never be told. Each
+        further miss therefore sends it whole for one more call, until all have had their turn.
+        """
+        stop = time.monotonic() + timeout_s
+        if self._whole_calls > 0:
+            self._whole_calls -= 1
+        else:
+            try:
+                named = _within_limit(replace(request, topology=digest))
+                return self._allocate(named, timeout=timeout_s)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.NOT_FOUND:
+                    raise
+            self._misses = self._misses + 1 if digest == self._missed else 0
+            self._missed, self._whole_calls = digest, self._misses
+        return self._allocate(_within_limit(request), timeout=stop - time.monotonic())
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        server = f"the server at {self.target}"
+        try:
+            yield
+        except DecodeError:
+            raise UnavailableError(f"{server} sent a malformed reply") from None
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details() or ""
+            too_large = code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details
+            if code == grpc.StatusCode.INVALID_ARGUMENT or too_large:
+                raise InputError(f"{server} refused the request: {details}") from None
+            raise UnavailableError(f"no answer from {server}: {details}") from None
 
 
 def _within_limit(request: wire.Request) -> bytes:

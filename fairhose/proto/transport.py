@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import stat
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,13 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 _MOST_CALLS = 64  # running and waiting together; more are refused, which bounds memory
 _MOST_PATH_BYTES = 107
 _PING_MS = 10_000
+_RETRIES = {
+    "maxAttempts": 3,
+    "initialBackoff": "0.005s",
+    "maxBackoff": "0.01s",
+    "backoffMultiplier": 2,
+    "retryableStatusCodes": ["UNAVAILABLE"],
+}
 
 
 @dataclass(frozen=True)
@@ -104,15 +112,23 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def connect(target: str, tls: Tls | None = None) -> grpc.Channel:
+def connect(target: str, tls: Tls | None = None, repeatable: Sequence[str] = ()) -> grpc.Channel:
     """A channel that takes turns among the live addresses of `target`.
 
     Several replicas are a DNS name with several addresses, or `ipv4:HOST:PORT,HOST:PORT`.
+    A call to one of the `repeatable` services moves on to the next if its replica dies.
     """
     if not target:
         raise InputError("the target is empty: expected HOST:PORT or unix:PATH")
+    config = {
+        "loadBalancingConfig": [{"round_robin": {}}],
+        "methodConfig": [
+            {"name": [{"service": name}], "retryPolicy": _RETRIES} for name in repeatable
+        ],
+    }
     options: dict[str, int | str] = {
-        "grpc.service_config": json.dumps({"loadBalancingConfig": [{"round_robin": {}}]}),
+        "grpc.service_config": json.dumps(config),
+        "grpc.per_rpc_retry_buffer_size": MAX_MESSAGE_BYTES,
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
         "grpc.initial_reconnect_backoff_ms": 100,
         "grpc.max_reconnect_backoff_ms": 800,
@@ -166,6 +182,7 @@ def _listen_on_path(server: grpc.Server, path: Path, tls: Tls | None) -> None:
 
 
 def refuse_occupied(path: Path) -> None:
+    """Raises unless `path` is free, or is a socket on which nothing listens any more."""
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):
