@@ -30,7 +30,7 @@ Limit = Annotated[int | None, Option(help="Stop after this many samples.", min=1
 Seed = Annotated[int, Option(help="The same seed gives the same result.", min=0, max=2**32)]
 
 Folder = Annotated[Path, Option("--out", help="Folder for the data, checkpoints and weights.")]
-Shards = Annotated[int, Option(help="Shards of 15 simulated networks to train on.", min=1)]
+Shards = Annotated[int, Option(help="Shards of 16 simulated networks to train on.", min=1)]
 HeldOut = Annotated[int, Option(help="Shards of longer simulations to score on.", min=1)]
 Steps = Annotated[int, Option(help="Optimiser steps.", min=1)]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]

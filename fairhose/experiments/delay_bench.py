@@ -95,7 +95,8 @@ def _at_size(model: DelayModel, count: int) -> tuple[str, ...]:
 def _against_simulator(default: Method, samples: list[Sample]) -> tuple[str, ...]:
     """Doubles the run until it is as accurate as the model, and interpolates to equal error."""
     model = _warm_score(default, samples)
-    full = _warm_score(Simulator(), samples)
+    Simulator(packets_per_flow=1)(samples[0])  # compiles it
+    full = score(Simulator(), samples)
     runs: list[Scores] = []
     packets = _SHORT_RUN // 4
     while packets <= _LONGEST_RUN and not (runs and runs[-1].mape <= model.mape):

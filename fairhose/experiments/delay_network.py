@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -58,6 +59,10 @@ class _Flow:
 class _OpenTable(Table):
     """A table some of whose columns, or cells, may be left out."""
 
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        super().__init__(path, columns)
+        self.text = unicodedata.normalize("NFC", self.text)
+
     def records(self, defaults: dict[str, str]) -> Iterator[dict[str, str]]:
         rows = (row for row in self._filled_rows() if not row[0].startswith("sep="))
         header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in next(rows, [])]
@@ -112,7 +117,7 @@ def _graph(path: Path) -> nx.DiGraph:
     suffix = path.suffix.lower()
     if suffix not in (".gml", ".graphml"):
         raise InputError(f"{path}: a graph must be a .gml or .graphml file")
-    text = read_text(path, MAX_GRAPH_MIB)
+    text = unicodedata.normalize("NFC", read_text(path, MAX_GRAPH_MIB))
     if suffix == ".graphml" and "<!ENTITY" in text:
         raise InputError(f"{path}: XML entity declarations are not accepted")
     try:
@@ -230,7 +235,7 @@ def _sizes(table: Table, cell: str) -> tuple[tuple[float, float], ...]:
 
 
 def _routes(path: Path, link_between: dict[tuple[str, str], int]) -> dict[Any, list[int]]:
-    table, routes = Table(path, ("src", "dst", "path")), {}
+    table, routes = _OpenTable(path, ("src", "dst", "path")), {}
     for src, dst, cell in table:
         route = [node.strip() for node in cell.split(">")]
         if len(route) < 2 or (route[0], route[-1]) != (src, dst):

@@ -50,7 +50,9 @@ def _on_cluster(
     try:
         from distributed import Client
     except ImportError:
-        raise UnavailableError("a Dask cluster needs: pip install 'fairhose[dask]'") from None
+        raise UnavailableError(
+            "a Dask cluster needs fairhose installed with its `dask` extra"
+        ) from None
     try:
         client = Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except ValueError as error:

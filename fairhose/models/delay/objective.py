@@ -14,7 +14,7 @@ from fairhose.models.delay.shards import Labels, Shard
 from fairhose.queueing.network import Floats
 
 # Of one network, by family, whatever its number of flows.
-_WEIGHT = {"challenge": 1.0, "wan": 0.6, "lab": 0.3, "fabric": 0.5}
+_WEIGHT = {"challenge": 1.0, "bursty": 0.7, "wan": 0.6, "lab": 0.3, "fabric": 0.5}
 # Behind token buckets a delay can be 0. Errors are relative to it plus this much of `unit_s`.
 IDLE_ALLOWANCE = 0.1
 

@@ -1,7 +1,8 @@
 """Random networks to train on. No topology or traffic comes from a public data set.
 
-`challenge` draws from the parameter ranges that the 2020 and 2021 challenges published, on random
-graphs. `wan`, `lab` and `fabric` widen that to other sources, sizes, buffers and schedulers.
+`challenge` draws from the parameter ranges of the 2020 and 2021 challenges, and `bursty` from those
+of 2022, on random graphs. `wan`, `lab` and `fabric` widen that to other sources, sizes, buffers and
+schedulers.
 """
 
 from collections.abc import Callable
@@ -45,7 +46,7 @@ class Scenario:
 def challenge(rng: Generator) -> Scenario:
     """Poisson traffic between all pairs, two packet sizes, and queues of 32 packets."""
     nodes = int(rng.integers(10, 23))
-    ends, paths = _mesh(rng, nodes)
+    ends, paths = _mesh(rng, nodes, (1.2, 1.9))
     tail = ends[:, 0]
     crossing = np.bincount(np.concatenate(paths), minlength=len(tail))
     # Cables are sized roughly for their traffic, or not at all.
@@ -76,13 +77,45 @@ def challenge(rng: Generator) -> Scenario:
     return Scenario(network, flows, CHALLENGE_CAP, ends)
 
 
+def bursty(rng: Generator) -> Scenario:
+    """As `challenge`, with three kinds of source, five packet sizes, and buffers in bits."""
+    drawn, faster = challenge(rng), _log_uniform(rng, 1, 8)
+    assert drawn.link_ends is not None
+    tail, count = drawn.link_ends[:, 0], len(drawn.flows)
+    fifo = (rng.random(tail.max() + 1) < 0.25)[tail]
+    bits = rng.choice([8000.0, 16_000.0, 32_000.0, 64_000.0], tail.max() + 1)[tail]
+    rate = drawn.network.rate_bps * faster
+    network = replace(
+        drawn.network,
+        rate_bps=rate,
+        round_bits=rate,
+        scheduler=np.where(fifo, Scheduler.FIFO, drawn.network.scheduler),
+        queue_of_class=drawn.network.queue_of_class * ~fifo[:, None],
+        buffer_packets=np.full((len(tail), 3), np.inf),
+        buffer_bits=bits[:, None].repeat(3, axis=1),
+    )
+    flows = replace(
+        drawn.flows,
+        rate_bps=drawn.flows.rate_bps * faster * rng.uniform(0.7, 1),
+        source=rng.choice([Source.POISSON, Source.CONSTANT, Source.ON_OFF], count),
+        on_s=np.full(count, 5.0),
+        off_s=np.full(count, 5.0),
+        size_table=rng.integers(5, size=count),
+        size_bits=np.tile(np.linspace(500, 1500, 5), (5, 1)),
+        size_odds=rng.dirichlet(np.full(5, 1.5), 5),
+    )
+    return replace(drawn, network=network, flows=flows)
+
+
 def wan(rng: Generator) -> Scenario:
-    """A mesh with any mix of sources, sizes, schedulers and buffers."""
-    nodes = int(rng.integers(5, 19))
-    ends, paths = _mesh(rng, nodes)
+    """A mesh with any mix of sources, sizes, schedulers and buffers. Some have long paths."""
+    sprawling = rng.random() < 0.15
+    nodes = int(rng.integers(20, 41) if sprawling else rng.integers(5, 19))
+    ends, paths = _mesh(rng, nodes, (1.0, 1.3) if sprawling else (1.2, 1.9))
     tail = ends[:, 0]
-    if rng.random() < 0.4:
-        paths = [paths[i] for i in rng.permutation(len(paths))[: rng.integers(nodes, len(paths))]]
+    if sprawling or rng.random() < 0.4:
+        kept = rng.integers(nodes, min(len(paths), 400))
+        paths = [paths[i] for i in rng.permutation(len(paths))[:kept]]
     classes = _class_count(rng, single=0.15)
     mix = rng.dirichlet(np.ones(len(Source)) * rng.choice([0.3, 3]))
     flows = _flows(rng, paths, classes, mix, _size_tables(rng))
@@ -120,7 +153,7 @@ def lab(rng: Generator) -> Scenario:
 
 
 def fabric(rng: Generator) -> Scenario:
-    """Up to thousands of flows on a store-and-forward Clos fabric with deep buffers."""
+    """Up to thousands of flows on a Clos fabric with deep buffers, and perhaps token buckets."""
     count = int(_log_uniform(rng, 10, 2000))
     tier, paths = _clos(rng, count, *rng.integers([2, 1, 1], [6, 5, 7]))
     uplink = rng.choice([1, 1, 2, 2.5, 4, 4, 10, 16, 40])
@@ -128,13 +161,14 @@ def fabric(rng: Generator) -> Scenario:
     if rng.random() < 0.3:
         rate = rate * rng.choice([0.25, 0.4, 1, 1, 1], len(tier))
     depth = round(_log_uniform(rng, 30, 3000 if rng.random() < 0.7 else 1e6))
+    burst = rng.choice([0, 1600 * 8, MTU_BITS * _log_uniform(rng, 1, 100)], p=[0.5, 0.4, 0.1])
     if rng.random() < 0.5:
-        return _data_centre(rng, rate, paths, np.inf, depth * MTU_BITS, 0)
-    return _data_centre(rng, rate, paths, depth, np.inf, 0)
+        return _data_centre(rng, rate, paths, np.inf, depth * MTU_BITS, burst)
+    return _data_centre(rng, rate, paths, depth, np.inf, burst)
 
 
 FAMILIES: dict[str, Callable[[Generator], Scenario]] = {
-    family.__name__: family for family in (challenge, wan, lab, fabric)
+    family.__name__: family for family in (challenge, bursty, wan, lab, fabric)
 }
 
 
@@ -224,7 +258,7 @@ def _class_count(rng: Generator, single: float) -> int:
     return int(rng.choice([2, 3, int(rng.integers(4, MAX_CLASSES + 1))], p=[0.3, 0.55, 0.15]))
 
 
-def _mesh(rng: Generator, nodes: int) -> tuple[Ints, Paths]:
+def _mesh(rng: Generator, nodes: int, cables_a_node: tuple[float, float]) -> tuple[Ints, Paths]:
     """A connected graph: each link's two nodes, and a shortest path for every pair.
 
     Links 2i and 2i + 1 are the two directions of one cable.
@@ -232,7 +266,7 @@ def _mesh(rng: Generator, nodes: int) -> tuple[Ints, Paths]:
     place = rng.random((nodes, 2))
     nearness = np.exp(-rng.uniform(0, 10) * np.linalg.norm(place[:, None] - place, axis=2))
     cables = {(_pick(rng, nearness[v, :v]), v) for v in range(1, nodes)}
-    wanted = min(round(nodes * rng.uniform(1.2, 1.9)), nodes * (nodes - 1) // 2)
+    wanted = min(round(nodes * rng.uniform(*cables_a_node)), nodes * (nodes - 1) // 2)
     while len(cables) < wanted:
         degree = np.bincount(np.ravel(sorted(cables)), minlength=nodes)
         u = _pick(rng, np.where(degree == 1, 4.0, 1.0))

@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 # Per family: networks in a shard, packets simulated per link, and the warm-up on top of that.
 RECIPE = {
     "challenge": (6, 20_000, 0.06),
+    "bursty": (1, 16_000, 0.1),
     "wan": (2, 16_000, 0.15),
     "lab": (5, 30_000, 0.25),
     "fabric": (2, 20_000, 0.3),

@@ -27,12 +27,12 @@ from fairhose.models.delay.storage import save_parameters
 from fairhose.queueing.network import Flows, Ints, Network, Scheduler
 from fairhose.queueing.sample import Sample
 
-BATCH = 8
 # The paper's two schedulers, in its ticks of 128 samples: length, base rate and highest rate.
 _PHASES = ((500_000 / 128, 1e-8, 1e-3), (250_000 / 128, 1e-10, 1e-4))
 _TICKS_UP, _TICKS_DOWN, _DECAY = 10, 800, 0.999
-# A short run of a narrow network needs larger steps than the paper's.
-_RATE_FACTOR = {"paper": 1.0, "small": 8.0}
+# A short run of a narrow network needs more and larger steps than the paper's.
+_BATCH = {"paper": 8, "small": 1}
+_RATE_FACTOR = {"paper": 1.0, "small": 4.0}
 
 
 def cyclic_rate(progress: float) -> float:
@@ -80,7 +80,7 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
                 run,
                 member,
                 items=len(graphs),
-                batch=BATCH,
+                batch=_BATCH[size],
                 error_of=partial(error_of, shape.loss),
                 rate_at=lambda step: _RATE_FACTOR[size] * cyclic_rate(step / run.steps),
                 score=partial(score, model),
