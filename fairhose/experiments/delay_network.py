@@ -66,7 +66,7 @@ class _OpenTable(Table):
     def records(self, defaults: dict[str, str]) -> Iterator[dict[str, str]]:
         rows = (row for row in self._filled_rows() if not row[0].startswith("sep="))
         header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in next(rows, [])]
-        if typo := _misspelt(header, [*self.columns, *defaults]):
+        if typo := _misspelt(header, [*self.columns, *defaults], likeness=0.65):
             raise self.error(typo)
         self.columns = [*self.columns, *(name for name in defaults if name in header)]
         for row in self:
@@ -239,7 +239,7 @@ def _routes(path: Path, link_between: dict[tuple[str, str], int]) -> dict[Any, l
     for src, dst, cell in table:
         route = [node.strip() for node in cell.split(">")]
         if len(route) < 2 or (route[0], route[-1]) != (src, dst):
-            raise table.error(f"the path must read {src[:64]}>...>{dst[:64]}, not {cell[:64]!r}")
+            raise table.error(f"the path must read {f'{src}>...>{dst}'[:99]!r}, not {cell[:64]!r}")
         if (src, dst) in routes:
             raise table.error(f"a second route from {src!r} to {dst!r}")
         try:
@@ -267,10 +267,10 @@ def _choice(kinds: Any, what: str, name: str) -> Any:
     return kinds[key]
 
 
-def _misspelt(names: Sequence[str], known: Sequence[str]) -> str | None:
+def _misspelt(names: Sequence[str], known: Sequence[str], likeness: float = 0.8) -> str | None:
     """Other tools add names of their own, so only a near miss of ours is an error."""
     absent = [name for name in known if name not in names]
     for name in set(map(str, names)) - {*known, "weight"}:
-        if close := difflib.get_close_matches(name.lower()[:64], absent, 1, cutoff=0.8):
+        if close := difflib.get_close_matches(name.lower()[:64], absent, 1, likeness):
             return f"unknown name {name[:64]!r}; did you mean {close[0]!r}?"
     return None

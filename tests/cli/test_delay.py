@@ -2,30 +2,14 @@
 
 import csv
 import io
-import sys
 from pathlib import Path
 
 import pytest
-
-from fairhose.cli.main import main
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "network"
 GRAPH = """graph [ rate_mbps 1 buffer_packets 20
   node [ id 0 label "=a" ] node [ id 1 label "b" ] node [ id 2 label "c" ]
   edge [ source 0 target 1 ] edge [ source 1 target 2 ] ]"""
-
-
-@pytest.fixture
-def fairhose(monkeypatch, capsys):
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fairhose", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return run
 
 
 @pytest.fixture

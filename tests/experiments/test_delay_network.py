@@ -73,7 +73,7 @@ def test_graphml_and_a_spreadsheet_csv(tmp_path):
         ("backbone.gml", '"3,1"', '"3"', "1 weights; it needs 2"),
         ("backbone.gml", '"Milan"', '"Paris"', "two nodes are called 'Paris'"),
         ("traffic.csv", "Paris,Lisbon", "Paris,Lisboa", "traffic.csv:7: .*mean 'Lisbon'"),
-        ("traffic.csv", "packet_bytes", "packet_byte", "traffic.csv:1: .*mean 'packet_bytes'"),
+        ("traffic.csv", "packet_bytes", "packet_size", "traffic.csv:1: .*mean 'packet_bytes'"),
         ("traffic.csv", "1514,2,6", "1514,,", "traffic.csv:6: .*needs on_ms and off_ms"),
         ("traffic.csv", "shaped,1514", "shaped,1 514", "traffic.csv:4: packet_bytes"),
         ("routes.csv", ">Paris>", ">", "routes.csv:3: .*no link"),

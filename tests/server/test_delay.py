@@ -9,29 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairhose.client import Client
 from fairhose.errors import InputError
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.scenarios import wan
 from fairhose.proto.delay import MAX_CANDIDATES, decode_request, encode_request
 from fairhose.proto.v1 import delay_pb2, delay_pb2_grpc
 from fairhose.queueing.network import Flows, Network
-from fairhose.server.hosting import serving
 
 SPINES = Network.of([10e6, 10e6], burst_bits=12_800)
 SHARED, APART = Flows.of(4.5e6, [[0], [0]]), Flows.of(4.5e6, [[0], [1]])
-
-
-@pytest.fixture(scope="module")
-def target():
-    with serving("127.0.0.1:0") as address:
-        yield address
-
-
-@pytest.fixture
-def client(target):
-    with Client(target) as connected:
-        yield connected
 
 
 def test_candidates_are_answered_in_order(client):

@@ -44,7 +44,7 @@ def outside_training(network: Network, flows: Flows, problem: Problem) -> tuple[
     check("a class has {1} of link {0}", link[weighted], graph.queues["share"][weighted], 0.005, 1)
     check("link {} has a DRR quantum of {} packets", link[in_rounds], quantum[in_rounds], 0.05, 800)
     check("link {} is fed by one {} times as fast", into, step, 1 / 200, 200)
-    check("flow {} crosses {} links", every_flow, flows.hops.astype(float), 0, 9)
+    check("flow {} crosses {} links", every_flow, flows.hops.astype(float), 0, 10)
     check(
         "on link {}, one flow's packets are {} times the mean size",
         hop_link,
