@@ -6,6 +6,7 @@ Tables of routes are sorted by pair of hosts, and hold the active pairs on diffe
 from dataclasses import replace
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from fairhose.controller.keys import Keys, ends, find, merged, pair_keys
@@ -14,8 +15,10 @@ from fairhose.fabric.topology import Flags, Floats, Indices, Routes, Topology
 BUCKETS = 256  # a split deals this many hash values to the planes
 
 Spine = tuple[int, int]  # its pod and plane
+TrunkArrays = tuple[NDArray[np.intp], Floats, Floats, Floats, Floats]
 
 _FITS = 1 + 1e-6
+_WORTH_MOVING = 0.005  # of the floors that move; rounding to buckets alone can gain less
 
 
 def no_routes(planes: int) -> Routes:
@@ -118,7 +121,9 @@ class Trunks:
         boundless = 2 * (leaves + pods)  # stands in for the core links of a route inside a pod
         core = 2 * leaves + np.stack([src_pod, pods + dst_pod], axis=1)
         core[src_pod == dst_pod] = boundless
-        self.nodes = np.column_stack([src, leaves + dst, core])  # [routes, 4]
+        self.nodes = np.column_stack([src, leaves + dst, core]).astype(
+            np.intp, order="C"
+        )  # [routes, 4]
         self.capacity = np.concatenate(
             [topology.uplink_mbps] * 2
             + [topology.core_mbps] * 2
@@ -141,15 +146,16 @@ class Trunks:
     def overload_mbps(self) -> float:
         return float(np.maximum(self.load - self.capacity, 0).sum())
 
-    def room(self, route: int) -> Floats:
-        """What each plane could give a route, counting what it has there now."""
-        nodes = self.nodes[route]
-        free = (self.capacity[nodes] - self.load[nodes]).min(axis=0)
-        return np.maximum(free + self.mbps[route] * self.share[route], 0)
+    def arrays(self) -> TrunkArrays:
+        return self.nodes, self.capacity, self.load, self.share, self.mbps
 
-    def move(self, route: int, share: Floats) -> None:
-        self.load[self.nodes[route]] += self.mbps[route] * (share - self.share[route])
-        self.share[route] = share
+
+@njit(cache=True, nogil=True)
+def set_share(trunks: TrunkArrays, route: int, plane: int, part: float) -> None:
+    nodes, _, load, share, mbps = trunks
+    for node in nodes[route]:
+        load[node, plane] += mbps[route] * (part - share[route, plane])
+    share[route, plane] = part
 
 
 def fit_floors(topology: Topology, routes: Routes, needed_mbps: Floats) -> Routes:
@@ -164,19 +170,40 @@ def fit_floors(topology: Topology, routes: Routes, needed_mbps: Floats) -> Route
     )
     crowded = crowded[np.argsort(-needed_mbps[crowded], kind="stable")]
     for may_split in (False, True):
-        for route in crowded.tolist():
-            if not (trunks.overloaded()[trunks.nodes[route]] & (trunks.share[route] > 0)).any():
-                continue
-            room = trunks.room(route)
-            if room.max() * _FITS >= needed_mbps[route]:
-                trunks.move(route, np.eye(topology.planes)[room.argmax()])
-            elif may_split and room.any():
-                trunks.move(route, in_buckets(room))
+        _relieve(trunks.arrays(), crowded, may_split)
     if trunks.overloaded().any():
         trunks = min(trunks, _spread(topology, routes, trunks), key=Trunks.overload_mbps)
-    if trunks.overload_mbps() >= 0.99 * overload:
+    moved_mbps = needed_mbps[(trunks.share != routes.share).any(axis=1)].sum()
+    if overload - trunks.overload_mbps() <= _WORTH_MOVING * moved_mbps:
         return routes
     return replace(routes, share=trunks.share)
+
+
+@njit(cache=True, nogil=True)
+def _relieve(trunks: TrunkArrays, routes: NDArray[np.intp], may_split: bool) -> None:
+    """Each route on an overloaded link goes to the plane with most room, or to all by room."""
+    nodes, capacity, load, share, mbps = trunks
+    planes = share.shape[1]
+    room = np.empty(planes)
+    for route in routes:
+        crowded, best, total = False, 0, 0.0
+        for plane in range(planes):
+            free, used = np.inf, share[route, plane] > 0
+            for node in nodes[route]:
+                free = min(free, capacity[node, plane] - load[node, plane])
+                crowded |= used and load[node, plane] > capacity[node, plane] * _FITS
+            room[plane] = max(free + mbps[route] * share[route, plane], 0.0)
+            best, total = plane if room[plane] > room[best] else best, total + room[plane]
+        if crowded and room[best] > 0 and room[best] * _FITS >= mbps[route]:
+            for plane in range(planes):
+                set_share(trunks, route, plane, 1.0 if plane == best else 0.0)
+        elif crowded and may_split and total > 0:
+            reached, dealt = 0.0, 0
+            for plane in range(planes):
+                reached += room[plane]
+                edge = round(reached / total * BUCKETS)
+                set_share(trunks, route, plane, (edge - dealt) / BUCKETS)
+                dealt = edge
 
 
 def _spread(topology: Topology, routes: Routes, trunks: Trunks) -> Trunks:

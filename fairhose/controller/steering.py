@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,20 +31,14 @@ log = logging.getLogger(__name__)
 REST_INTERVALS = 5  # between searches, while the same pairs are active and the same are greedy
 PAIRS_PER_INTERVAL = 10_000  # a large fabric is searched less often
 
-Sitting = Callable[[], list[Assessment]]
-Submit = Callable[[Sitting], Future[list[Assessment]]]
-
-_VERDICTS: dict[str, Verdict] = {
-    "accepted": "passed over",
-    "vetoed": "rejected",
-    "pointless": "rejected",
-    "unknown": "postponed",
-}
+Findings = list[tuple[Assessment, Decision]]  # the best first
+Sitting = Callable[[], Findings]
+Submit = Callable[[Sitting], Future[Findings]]
 
 
-def at_once(sitting: Sitting) -> Future[list[Assessment]]:
+def at_once(sitting: Sitting) -> Future[Findings]:
     """The `submit` of a simulation, whose clock stands still meanwhile."""
-    done: Future[list[Assessment]] = Future()
+    done: Future[Findings] = Future()
     done.set_result(sitting())
     return done
 
@@ -59,7 +54,7 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class _Pending:
-    found: Future[list[Assessment]]
+    found: Future[Findings]
     request: Request | None
     epoch: int
     routes: Routes
@@ -96,7 +91,7 @@ class Steering:
         if self._probation:
             state = self._check(self._probation.after_interval(state), fabric, state, now_s)
         for pending in [each for each in self._pending if each.found.done()]:
-            state = self._conclude(pending, fabric, state, now_s)
+            state = self._conclude(pending, state, now_s)
         return state
 
     def after_plan(self, fabric: Fabric, before: State, after: State, now_s: float) -> None:
@@ -135,8 +130,9 @@ class Steering:
         except InputError as error:
             request.answer.set_exception(error)
             return
-        found = self.submit(lambda: [review_proposal(self.models, fabric, state, change)])
-        self._pending.append(_Pending(found, request, self._epoch, state.routes))
+        self._sit(
+            lambda: [review_proposal(self.models, fabric, state, change)], request, fabric, state
+        )
 
     def recent(self) -> list[dict[str, Any]]:
         """The latest decisions, oldest first, as JSON."""
@@ -145,10 +141,26 @@ class Steering:
     def _search(self, request: Request | None, fabric: Fabric, state: State, now_s: float) -> None:
         barred, link_back = self._holds.barred(state.routes, now_s), self._link_back
         self._searched_s, self._news, self._link_back = now_s, False, False
-        found = self.submit(
-            lambda: review_candidates(self.models, fabric, state, barred, link_back)
-        )
-        self._pending.append(_Pending(found, request, self._epoch, state.routes))
+        review = partial(review_candidates, self.models, fabric, state, barred, link_back)
+        self._sit(review, request, fabric, state)
+
+    def _sit(
+        self,
+        review: Callable[[], list[Assessment]],
+        request: Request | None,
+        fabric: Fabric,
+        state: State,
+    ) -> None:
+        def sitting() -> Findings:
+            try:
+                found = review()
+            except Exception as error:  # a fault in the gate must not stop the loop
+                log.exception("the routing gate failed")
+                nothing = Change("hot uplink", no_routes(state.topology.planes))
+                found = [Assessment(nothing, "unknown", f"the gate failed: {error!r}")]
+            return [(each, Decision.on(fabric, state.routes, each)) for each in found]
+
+        self._pending.append(_Pending(self.submit(sitting), request, self._epoch, state.routes))
 
     def _follow(self, fabric: Fabric, state: State, now_s: float) -> None:
         """Notices what happened to the fabric since the last plan."""
@@ -192,14 +204,14 @@ class Steering:
         self._epoch += 1
         return undo.applied_to(state)
 
-    def _conclude(self, pending: _Pending, fabric: Fabric, state: State, now_s: float) -> State:
+    def _conclude(self, pending: _Pending, state: State, now_s: float) -> State:
         if pending.request and pending.request.answer.cancelled():
             self._pending.remove(pending)
             return state
         if pending.epoch != self._epoch:
             return state
-        found, request = _outcome(pending.found, state), pending.request
-        best = found[0] if found else None
+        found, request = pending.found.result(), pending.request
+        best = found[0][0] if found else None
         force = bool(request and request.force)
         chosen = best if best and (force or best.finding == "accepted") else None
         if chosen and _overtaken(chosen, pending.routes, state, by_operator=bool(request)):
@@ -208,16 +220,15 @@ class Steering:
         self._pending.remove(pending)
 
         decisions = []
-        for each in reversed(found):
-            verdict = _VERDICTS[each.finding]
+        for each, decision in reversed(found):
+            verdict = "passed over" if decision.verdict == "accepted" else decision.verdict
             if each is chosen:
                 verdict = "applied" if each.finding == "accepted" else "forced"
                 verdict = "withheld" if self.observe_only else verdict
             elif each.finding == "vetoed" and each.change.cause != "operator":
                 self._holds.forbid(each.change.moves, now_s + holds.AFTER_VETO * self.interval_s)
                 self._news = True
-            decision = Decision.on(fabric, pending.routes, each, verdict, now_s)
-            decisions.append(self.decisions.add(decision))
+            decisions.append(self.decisions.add(replace(decision, clock_s=now_s, verdict=verdict)))
         if request:
             request.answer.set_result(decisions)
         return (
@@ -236,15 +247,6 @@ class Steering:
         if before and after and not force:
             self._probation = Probation.of(change, before, after, state)
         return change.applied_to(state)
-
-
-def _outcome(found: Future[list[Assessment]], state: State) -> list[Assessment]:
-    """A fault in the gate must not stop the loop."""
-    if error := found.exception():
-        log.error("the routing gate failed", exc_info=error)
-        nothing = Change("hot uplink", no_routes(state.topology.planes))
-        return [Assessment(nothing, "unknown", f"the gate failed: {error!r}")]
-    return found.result()
 
 
 def _overtaken(chosen: Assessment, judged: Routes, state: State, by_operator: bool) -> bool:

@@ -4,7 +4,7 @@ Every switch above the leaves always knows every host, so a route is chosen at t
 alone, and changing one can cause neither a loop nor a black hole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Address
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from fairhose.controller.devices.entries import GROUP_IDS, Action, Flow, Group, Program, flow
 from fairhose.controller.devices.pipeline import ARP, IPV4
 from fairhose.controller.routing import BUCKETS, default_plane
-from fairhose.fabric.model import Fabric
+from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.topology import Routes, Topology
 
 _SPLIT, _PINNED, _DEFAULT = 30_003, 30_002, 30_001  # priorities
@@ -26,12 +26,21 @@ class UnderlayPrograms:
         self.fabric = fabric
         self.table = table
         self.addresses = [str(fabric.wiring.underlay[host]) for host in fabric.hosts]
-        self.upper = {name: self._spine(name) for name in fabric.spine_place} | {
+        self.upper = {
+            name: self._spine(name, fabric.super_spines) for name in fabric.spine_place
+        } | {
             name: self._super_spine(name, plane)
             for plane, names in enumerate(fabric.super_spines)
             for name in names
         }
         self._leaves: dict[str, tuple[bytes, Program]] = {}
+
+    def follow(self, changed_links: dict[Link, float]) -> None:
+        """A spine's own failover cannot see that a super-spine has lost the far pod."""
+        in_use = self.fabric.super_spines_in_use(changed_links)
+        for name in self.fabric.spine_place if in_use else ():
+            if (program := self._spine(name, in_use)).groups != self.upper[name].groups:
+                self.upper[name] = program
 
     def programs(self, usable: Topology, routes: Routes) -> dict[str, Program]:
         leaves, hosts = len(usable.leaf_pod), len(usable.host_leaf)
@@ -100,11 +109,11 @@ class UnderlayPrograms:
                 yield flow(self.table, _SPLIT, bucket, apply=(_plane(plane),))
                 start += size
 
-    def _spine(self, name: str) -> Program:
+    def _spine(self, name: str, in_use: Sequence[tuple[str, ...]]) -> Program:
         fabric, ports = self.fabric, self.fabric.wiring.ports[name]
         groups, flows = [], []
-        if fabric.super_spines:
-            supers = fabric.super_spines[fabric.spine_place[name][1]]
+        if in_use:
+            supers = in_use[fabric.spine_place[name][1]]
             groups.append(Group(GROUP_IDS[0], "select", tuple(ports[each] for each in supers)))
         for host, leaf in enumerate(fabric.topology.host_leaf):
             port = ports.get(fabric.leaves[leaf])

@@ -7,18 +7,20 @@ now would not do: a full link looks the same whether two pairs want it or twenty
 from dataclasses import replace
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 
 from fairhose.controller import routing
 from fairhose.controller.gate.changes import Cause, Change, moves_between
 from fairhose.controller.gate.outlook import Models, Outlook
 from fairhose.controller.gate.verdicts import objectives_ms
+from fairhose.controller.routing import set_share
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.topology import Flags, Floats, Routes
+from fairhose.fabric.topology import Flags, Floats, Routes, Topology
 
 HOT = 0.8  # of a link's rate
 MOST_MOVES = 512  # in one change; each may cost a leaf one more flow
 
-_MOST_TRIED = 8 * MOST_MOVES
 _BETTER = 0.02  # of a link's rate: the least that a move must take off the fullest link of a path
 _SHUNNED = 100  # a link that a drain should avoid is made to look this many times full
 
@@ -109,21 +111,40 @@ def _heat(trunks: routing.Trunks) -> Floats:
 def _balance(trunks: routing.Trunks, movable: Flags, barred: Flags) -> list[Step]:
     """Pins routes, the largest on the fullest links first, wherever their path is then emptier."""
     rows = np.flatnonzero(movable & (trunks.mbps > 0))
-    order = np.lexsort((-trunks.mbps[rows], -_heat(trunks)[rows].round(2)))
-    capacity = np.maximum(trunks.capacity, 1e-12)
-    pinned, steps = np.eye(trunks.share.shape[1]), list[Step]()
-    for route in rows[order][:_MOST_TRIED].tolist():
-        nodes, share, mbps = trunks.nodes[route], trunks.share[route], trunks.mbps[route]
-        load, rate = trunks.load[nodes], capacity[nodes]
-        full = (load / rate).max(axis=0)[share > 0].max()
-        then = np.where(barred[route], np.inf, ((load + mbps * (1 - share)) / rate).max(axis=0))
-        plane = int(then.argmin())
-        if then[plane] < full - _BETTER and trunks.capacity[nodes, plane].all():
-            trunks.move(route, pinned[plane])
-            steps.append((route, plane))
-            if len(steps) == MOST_MOVES:
-                break
-    return steps
+    rows = rows[np.lexsort((-trunks.mbps[rows], -_heat(trunks)[rows].round(2)))]
+    planes = np.full(len(rows), -1)
+    _pin(trunks.arrays(), rows, barred, planes)
+    return list(zip(rows[planes >= 0].tolist(), planes[planes >= 0].tolist(), strict=True))
+
+
+@njit(cache=True, nogil=True)  # a loop in Python would keep the interpreter from the control loop
+def _pin(
+    trunks: routing.TrunkArrays, routes: NDArray[np.intp], barred: Flags, chosen: NDArray[np.intp]
+) -> None:
+    nodes, capacity, load, share, mbps = trunks
+    moves = 0
+    for turn, route in enumerate(routes):
+        now, best, least = 0.0, -1, np.inf
+        for plane in range(share.shape[1]):
+            then, part = 0.0, share[route, plane]
+            for node in nodes[route]:
+                rate = max(capacity[node, plane], 1e-12)
+                now = max(now, load[node, plane] / rate if part > 0 else 0.0)
+                full = (load[node, plane] + mbps[route] * (1 - part)) / rate
+                then = max(then, full if capacity[node, plane] > 0 else np.inf)
+            if then < least and not barred[route, plane]:
+                best, least = plane, then
+        if least < now - _BETTER and moves < MOST_MOVES:
+            for plane in range(share.shape[1]):
+                set_share(trunks, route, plane, 1.0 if plane == best else 0.0)
+            chosen[turn], moves = best, moves + 1
+
+
+def warm_up(topology: Topology) -> None:
+    """Compiles the kernels of routing, so that the first failure does not wait for that."""
+    routes, nothing = routing.no_routes(topology.planes), np.empty(0)
+    routing.fit_floors(topology, routes, nothing)
+    _balance(routing.Trunks(topology, routes, nothing), nothing > 0, routes.share > 0)
 
 
 def _moves(routes: Routes, steps: list[Step]) -> Routes:

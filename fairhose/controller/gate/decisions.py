@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fairhose.controller.gate.outlook import Outlook
-from fairhose.controller.gate.verdicts import Assessment
+from fairhose.controller.gate.verdicts import Assessment, Finding
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Routes
 
@@ -29,6 +29,12 @@ Verdict = Literal[
     "kept",
     "rolled back",
 ]
+_VERDICTS: dict[Finding, Verdict] = {
+    "accepted": "accepted",
+    "vetoed": "rejected",
+    "pointless": "rejected",
+    "unknown": "postponed",
+}
 # Of one tenant: `delay_ms`, `loss` and `mbps`, each before and after, and `objective_ms`.
 Forecast = dict[str, Any]
 
@@ -45,11 +51,10 @@ class Decision:
     times: int = 1
 
     @classmethod
-    def on(
-        cls, fabric: Fabric, routes: Routes, found: Assessment, verdict: Verdict, now_s: float
-    ) -> "Decision":
-        change = found.change
-        decision = cls(now_s, change.describe(fabric, routes), change.cause, verdict, found.reason)
+    def on(cls, fabric: Fabric, routes: Routes, found: Assessment) -> "Decision":
+        """Before its time is known, or whether an accepted change is made."""
+        change, verdict = found.change, _VERDICTS[found.finding]
+        decision = cls(0.0, change.describe(fabric, routes), change.cause, verdict, found.reason)
         if not (found.before and found.after):
             return decision
         tenants = forecasts(fabric, found.before, found.after, MOST_TENANTS)

@@ -8,7 +8,7 @@ import numpy as np
 from fairhose.controller import loop, routing
 from fairhose.controller.demand import Estimates
 from fairhose.controller.gate.changes import Change, Move, moves_between, named_routes
-from fairhose.controller.gate.decisions import Decision, Verdict, forecasts
+from fairhose.controller.gate.decisions import Decision, forecasts
 from fairhose.controller.gate.outlook import Models, Outlook
 from fairhose.controller.gate.review import review_candidates, review_proposal
 from fairhose.controller.gate.verdicts import Assessment, objectives_ms
@@ -26,8 +26,7 @@ def stated(fabric: Fabric, demands: Demands, pinned: Iterable[Move] = ()) -> loo
         raise InputError("no pair has any demand")
     keys = pair_keys(demands.src[rows], demands.dst[rows])
     order = np.argsort(keys)
-    mbps, zeros = demands.mbps[rows[order]], np.zeros(len(rows))
-    estimates = Estimates(keys[order], mbps, mbps, mbps, greedy=zeros > 0, idle=zeros)
+    estimates = Estimates.known(keys[order], demands.mbps[rows[order]])
     state = loop.State.start(fabric.topology)
     routes = routing.routes_for(state.usable, demands.src[rows], demands.dst[rows], state.routes)
     state = replace(state, estimates=estimates, routes=routes)
@@ -71,10 +70,7 @@ def links_named(fabric: Fabric, ends: Sequence[str]) -> list[Link]:
 
 
 def _decision(fabric: Fabric, state: loop.State, found: Assessment) -> Decision:
-    verdicts: dict[str, Verdict] = {"accepted": "accepted", "unknown": "postponed"}
-    decision = Decision.on(
-        fabric, state.routes, found, verdicts.get(found.finding, "rejected"), 0.0
-    )
+    decision = Decision.on(fabric, state.routes, found)
     if found.before and found.after:
         return replace(decision, tenants=forecasts(fabric, found.before, found.after))
     return decision
