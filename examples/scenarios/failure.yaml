@@ -16,5 +16,5 @@ workloads:
   backup: {tenant: batch, pattern: flood, rate: 25Mbps}
 events:
   - {at: 6s, link: [leaf1, spine1], to: down}
-  - {at: 13s, move: batch-2, to: host1}
-  - {at: 19s, link: [leaf1, spine1], to: up}
+  - {at: 12s, link: [leaf1, spine1], to: up}
+  - {at: 19s, move: batch-2, to: host1}

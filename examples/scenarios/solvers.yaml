@@ -1,6 +1,6 @@
 # The gPerfIsol paper's objective. Short steps show what each solver's time costs.
 title: Every solver on 768 VMs
-duration: 12s
+duration: 15s
 step: 100ms
 objective: throughput
 reroute: false
@@ -16,4 +16,4 @@ generate:
     batch: {copies: 8, vms: 48, min: 200Mbps, max: 4Gbps}
 workloads:
   requests: {tenant: web, pattern: random, peers: 16, rate: 500Mbps, variation: 30%}
-  shuffle: {tenant: batch, pattern: random, peers: 16, protocol: udp, rate: 3Gbps, on: 5s, off: 3s}
+  shuffle: {tenant: batch, pattern: random, peers: 16, protocol: udp, rate: 3Gbps, start: 4s}

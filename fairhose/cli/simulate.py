@@ -108,7 +108,9 @@ def show(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> Non
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(heads[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(
+        heads[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
+    )
     table.columns[0].overflow = "fold"
     for head in heads[1:]:
         table.add_column(head, justify="right", overflow="fold")

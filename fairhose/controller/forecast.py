@@ -25,7 +25,10 @@ class Tuning:
     lean_gain: float = 0.1
     jump_from: float = 0.4  # the lean, in scatters, at which the memory begins to shrink
     jump_span: float = 1.1  # and how much further it is gone
-    scatter_gain: float = 0.04
+    scatter_gain: float = 0.04  # 0 takes every pair for steady
+
+
+FITTED = Tuning()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +36,10 @@ class Forecast:
     """`table` is [5, pairs]: level, scatter, lean, memory and age. A new pair is all zeros."""
 
     table: Floats
-    tuning: Tuning = Tuning()
+    tuning: Tuning = FITTED
 
     @classmethod
-    def blank(cls, pairs: int, tuning: Tuning = Tuning()) -> "Forecast":
+    def blank(cls, pairs: int, tuning: Tuning = FITTED) -> "Forecast":
         return cls(np.zeros((_COLUMNS, pairs)), tuning)
 
     @property
@@ -76,6 +79,7 @@ class Forecast:
 
         miss = np.minimum(np.abs(error), np.where(age < _TRUSTED_AGE, np.inf, _OUTLIER * usual))
         weight = np.maximum(tuning.scatter_gain, 1 / np.maximum(age, 1)) * (age > 0)
+        weight *= tuning.scatter_gain > 0
         columns = [
             level + gain * error,
             scatter + weight * (miss - scatter),

@@ -35,7 +35,7 @@ class Limits:
 
 
 def limits_for(
-    keys: Keys, problem: Problem, rate: Floats, before: Limits, burst_mbps: Floats | float = 0.0
+    keys: Keys, problem: Problem, rate: Floats, before: Limits, burst_mbps: Floats
 ) -> Limits:
     """Each pair's rate and at least its share. On top of the rate comes its part of the capacity
     left over, or its room for bursts if that is more.
@@ -59,7 +59,8 @@ def limits_for(
 
     old = take(before.mbps, *find(before.keys, keys), np.nan)
     low = np.where(wanted > 2 * problem.demand, _SLACK_BAND_LOW, _BAND[0])
-    keep = old >= np.maximum(np.maximum(low * wanted, floor), rate + _BURST_BAND[0] * burst)
+    keep = old >= np.maximum(low * wanted, floor)
+    keep &= (old >= rate + _BURST_BAND[0] * burst) | (burst == 0)
     keep &= old <= np.maximum(_BAND[1] * wanted, rate + _BURST_BAND[1] * burst)
     wanted = np.maximum(wanted, rate + burst)
     unlisted = _unlisted(problem, before.unlisted_mbps)

@@ -14,13 +14,13 @@ from fairhose.simulator.scenario import Scenario
 
 HEADS = (
     "regime",
-    "VMs short",
+    "VMs\nshort",
     "Mbit/s",
-    "of oracle",
+    "of\noracle",
     "fairness",
-    "top link",
-    "delay ms",
-    "solve ms",
+    "top\nlink",
+    "delay\nms",
+    "solve\nms",
 )
 AGREEMENT_HEADS = ("regime", "tenant", "simulated Mbit/s", "emulated Mbit/s", "difference")
 

@@ -82,9 +82,10 @@ def _colours(records: Sequence[Record]) -> dict[str, int]:
 def _over_time(scenario: Scenario, records: Sequence[Record], marks: list[Mark]) -> list[Chart]:
     oracle, colours = figures.oracle_among(records), _colours(records)
     shown = [record for record in records if record.mode == "simulated"]
+    unit, mbps = _rate_unit(highest(oracle.tenants["throughput_mbps"].sum(axis=1)))
     measures: list[tuple[str, str, Callable[[Record], Floats]]] = [
         ("Guarantee shortfall", "% of active VMs", lambda r: 100 * figures.shortfall_share(r)),
-        ("Throughput", "Mbit/s", lambda r: r.tenants["throughput_mbps"].sum(axis=1)),
+        ("Throughput", unit, lambda r: r.tenants["throughput_mbps"].sum(axis=1) / mbps),
         ("Fairness", "Jain's index against the oracle", lambda r: figures.fairness(r, oracle)),
         ("Busiest link", "% in use", lambda r: 100 * figures.busiest_link(r)),
         ("Delay", "ms one way, mean over tenants", figures.delay_ms),
@@ -93,7 +94,7 @@ def _over_time(scenario: Scenario, records: Sequence[Record], marks: list[Mark])
     return [
         Chart(
             title,
-            unit,
+            scale,
             scenario.duration_s,
             [
                 Line(r.regime, measure(r), colours[r.regime], "dashed" if r is oracle else "solid")
@@ -101,7 +102,7 @@ def _over_time(scenario: Scenario, records: Sequence[Record], marks: list[Mark])
             ],
             marks,
         )
-        for title, unit, measure in measures
+        for title, scale, measure in measures
     ]
 
 
@@ -123,19 +124,21 @@ def _kinds(scenario: Scenario, records: Sequence[Record]) -> dict[str, np.ndarra
 def _by_tenant(
     scenario: Scenario, records: Sequence[Record], kinds: dict[str, np.ndarray], marks: list[Mark]
 ) -> list[Chart]:
-    def lines(record: Record) -> list[Line]:
-        return [
-            Line(name + suffix, record.tenants[column][:, chosen].sum(axis=1), colour, style)
-            for colour, (name, chosen) in enumerate(kinds.items())
-            for column, suffix, style in (
-                ("throughput_mbps", "", "solid"),
-                ("guaranteed_mbps", " is owed", "dashed"),
-            )
-        ]
+    def rates(record: Record, column: str) -> list[Floats]:
+        return [record.tenants[column][:, chosen].sum(axis=1) for chosen in kinds.values()]
 
-    drawn = {label(record): lines(record) for record in records}
-    reach = max(highest(line.values) for each in drawn.values() for line in each)
-    return [
-        Chart(title, "Mbit/s", scenario.duration_s, each, marks, reach=reach)
-        for title, each in drawn.items()
-    ]
+    reach = max(highest(each) for record in records for each in rates(record, "throughput_mbps"))
+    unit, mbps = _rate_unit(reach)
+    owed = rates(records[0], "guaranteed_mbps")
+    owed_lines = [Line("", each / mbps, colour, "dashed") for colour, each in enumerate(owed)]
+    charts = []
+    for record in records:
+        carried = enumerate(zip(kinds, rates(record, "throughput_mbps"), strict=True))
+        lines = [*owed_lines, *(Line(name, each / mbps, n) for n, (name, each) in carried)]
+        chart = Chart(label(record), unit, scenario.duration_s, lines, marks, reach=reach / mbps)
+        charts.append(chart)
+    return charts
+
+
+def _rate_unit(highest_mbps: float) -> tuple[str, float]:
+    return ("Gbit/s", 1e3) if highest_mbps >= 2e3 else ("Mbit/s", 1.0)

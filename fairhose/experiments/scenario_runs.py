@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from fairhose.allocation.solve import warm_up
-from fairhose.controller.forecast import Tuning
+from fairhose.controller.forecast import FITTED, Tuning
 from fairhose.controller.loop import Policy
 from fairhose.controller.steering import Steering
 from fairhose.errors import InputError, UnavailableError
@@ -34,7 +34,7 @@ def regimes_of(scenario: Scenario, asked: str | None) -> list[str]:
 
 
 def simulated(
-    scenario: Scenario, regime: str, watch: Watcher | None = None, tuning: Tuning = Tuning()
+    scenario: Scenario, regime: str, watch: Watcher | None = None, tuning: Tuning = FITTED
 ) -> Record:
     record = Record.blank(scenario, regime, "simulated")
     if regime in _UNCONTROLLED:

@@ -11,7 +11,7 @@ from fairhose.allocation.problem import Allocation
 from fairhose.allocation.solve import Solver
 from fairhose.controller import loop
 from fairhose.controller.demand import Estimates, Usage
-from fairhose.controller.forecast import Tuning
+from fairhose.controller.forecast import FITTED, Tuning
 from fairhose.controller.keys import Keys
 from fairhose.controller.limits import Limits
 from fairhose.controller.steering import Steering
@@ -91,13 +91,13 @@ class Controlled(Regime):
         record: Record,
         allocator: loop.Allocator,
         steering: Steering | None = None,
-        tuning: Tuning = Tuning(),
+        tuning: Tuning = FITTED,
     ) -> None:
         super().__init__(scenario)
         self.scenario, self.record, self.allocator = scenario, record, allocator
         self.steering = steering
         self.policy = loop.Policy(scenario.objective)
-        self.state = replace(self.installed, estimates=Estimates.none())
+        self.state = replace(self.installed, estimates=Estimates.none(tuning))
         self.ready_step = 0  # when `state` is installed
 
     def begin(self, step: int, keys: Keys, demand_mbps: Floats) -> None:

@@ -84,7 +84,9 @@ class WorkloadReader:
             seed=int(rng.integers(2**62)),
         )
         if kind == "series":
-            pairs, series = load_series(self.folder / keys["series"].text(), self.fabric)
+            pairs, series = keys["series"].parsed(
+                lambda file: load_series(self.folder / file, self.fabric)
+            )
             self._count(len(pairs), node)
             workload = replace(workload, keys=pairs, mbps=np.ones(len(pairs)), trace=series)
         elif kind == "matrices":
@@ -125,7 +127,7 @@ class WorkloadReader:
 
     def _replayed(self, workload: Workload, keys: dict[str, Node], rng: Generator) -> Workload:
         """A tenant's VMs play the trace's nodes in groups, each further one from a random line."""
-        matrices = load_matrices(self.folder / keys["matrices"].text())
+        matrices = keys["matrices"].parsed(lambda file: load_matrices(self.folder / file))
         if "lines" in keys:
             bounds = [item.integer(1, len(matrices)) for item in keys["lines"].items()]
             if len(bounds) != 2 or not matrices[bounds[0] - 1 : bounds[1]].any():

@@ -1,0 +1,87 @@
+"""Benchmarks of the simulator and of the demand predictor."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairhose.cli.groups import bench
+from fairhose.cli.simulate import show
+
+Seconds = Annotated[int, Option(help="Of simulated time.", min=8, max=3600)]
+Leaves = Annotated[int, Option(help="Each has 12 hosts and 192 VMs.", min=2, max=24)]
+
+_TRACE = "A trace with one flattened matrix a line."
+
+
+@bench.command()
+def simulator(seconds: Seconds = 20, leaves: Leaves = 24) -> None:
+    """Time the fluid simulator under the default solver, as its pairs grow tenfold."""
+    from fairhose.experiments.scenario_bench import cost
+
+    rows, before = [], None
+    for density in (1, 10, 100):
+        now = cost(density, seconds, False, leaves)
+        growth = ["-"] * 3
+        if before:
+            sizes = ((c.pairs, c.loop_s, max(c.memory_mib, 1)) for c in (now, before))
+            growth = [f"{new / old:.1f}x" for new, old in zip(*sizes, strict=True)]
+        speed, memory = f"{seconds / now.loop_s:.1f}x", f"{now.memory_mib:.0f}"
+        rows.append((f"{now.pairs:,}", speed, memory, *growth))
+        before = now
+    heads = ("pairs", "real time", "MiB", "more pairs", "more time", "more memory")
+    show(f"{12 * leaves} hosts, {192 * leaves:,} VMs, {seconds} s", heads, rows)
+    gated = cost(10, seconds, True, leaves)
+    print(
+        f"With the routing gate on, at {gated.pairs:,} pairs: {gated.gate_s:.1f} s in the gate "
+        f"and {gated.loop_s:.1f} s in the rest."
+    )
+
+
+@bench.command()
+def guarantees(
+    trace: Annotated[Path | None, Option(help=f"{_TRACE} Adds a replay of it.")] = None,
+    seconds: Seconds = 120,
+    leaves: Leaves = 24,
+) -> None:
+    """Simulate noisy neighbours in a data centre, under each regime that scales to it."""
+    from fairhose.experiments import scenario_bench
+    from fairhose.experiments.scenario_figures import HEADS, figures_of
+    from fairhose.experiments.scenario_runs import compared
+
+    scenarios = [scenario_bench.noisy_neighbours(seconds, leaves)]
+    scenarios += [scenario_bench.replay(trace, seconds, leaves)] if trace else []
+    for scenario in scenarios:
+        records = list(compared(scenario, ("none", "static", "greedy", "prices", "gnn", "oracle")))
+        title = f"{scenario.title}, {len(scenario.offers().keys):,} pairs (simulated)"
+        show(title, HEADS, (figures.cells() for figures in figures_of(records)))
+
+
+@bench.command()
+def forecast(
+    trace: Annotated[Path, Argument(help=_TRACE)], seconds: Seconds = 120, leaves: Leaves = 24
+) -> None:
+    """Score the demand predictor on a trace's second half, alone and in the closed loop."""
+    from fairhose.experiments import scenario_bench
+    from fairhose.experiments import scenario_forecast as scores
+    from fairhose.experiments.scenario_figures import figures_of
+    from fairhose.experiments.scenario_runs import simulated
+    from fairhose.models.solvers import DEFAULT_SOLVER
+    from fairhose.simulator.traces import load_matrices
+
+    rates, steps = scores.pair_rates(load_matrices(trace)), (1.0, *scores.STEPS)
+    heads = ("predictor", "trace", *(f"step x{step:g}" for step in scores.STEPS))
+    rows = (
+        (name, *(f"{scores.error(predictor, rates, step):.2%}" for step in steps))
+        for name, predictor in scores.PREDICTORS.items()
+    )
+    show("Absolute error, as a part of the traffic", heads, rows)
+
+    scenario = scenario_bench.replay(trace, seconds, leaves)
+    runs = [simulated(scenario, DEFAULT_SOLVER, tuning=t) for t in scores.IN_THE_LOOP.values()]
+    figures = figures_of([*runs, simulated(scenario, "oracle")])
+    rows = (
+        (name, f"{run.shortfall_share:.2%}", f"{run.of_oracle:.1%}")
+        for name, run in zip(scores.IN_THE_LOOP, figures, strict=False)
+    )
+    show("In the closed loop (simulated)", ("predictor", "VMs short", "of oracle"), rows)
