@@ -3,6 +3,7 @@ fabric:
   spines: [spine1, spine2, spine3]
   spine_link: 5Mbps
   host_link: 50Mbps
+  queues: {burst_bytes: 100}
   leaves:
     leaf1: [host1, host2]
     leaf2: [host3, host4]
@@ -18,5 +19,5 @@ tenants:
   voice:
     min: 4Mbps
     max: 10Mbps
-    delay_objective: 1.5ms
+    delay_objective: 3ms
     vms: {voice-1: host2, voice-2: host4}

@@ -62,7 +62,7 @@ def _for_rates(models: Models, now: Outlook, barred: Flags, link_back: bool) -> 
         return []
     spread = models.allocation(state, None, models.problem(state, None)).rate
     wanted = now.per_route(np.minimum(np.maximum(spread, now.problem.floor), now.offered_mbps))
-    held = now.per_route((now.offered_mbps > 1.001 * now.allocation.rate).astype(float)) > 0
+    held = now.per_route(now.held.astype(float)) > 0
 
     def balanced(bars: Flags) -> list[Step]:
         return _balance(routing.Trunks(state.usable, state.routes, wanted), movable, bars)

@@ -12,7 +12,7 @@ from fairhose.controller.gate.queues import FabricQueues
 from fairhose.controller.loop import Allocator, Policy, Question, State
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.topology import Floats, Routes
+from fairhose.fabric.topology import Flags, Floats, Routes
 from fairhose.queueing.network import Flows, Network
 from fairhose.queueing.prediction import Prediction
 
@@ -40,6 +40,13 @@ class Outlook:
         """Without the margin that an estimate of demand carries. A greedy pair has no bound."""
         seen = self.state.estimates
         return np.where(seen.greedy, np.inf, np.maximum(seen.sent_mbps, seen.mean_mbps))
+
+    @property
+    def held(self) -> Flags:
+        """The pairs that their limits would pace. One that gets its demand has room to burst."""
+        rate = 1.001 * self.allocation.rate
+        short = rate < np.minimum(self.offered_mbps, self.problem.demand)
+        return self.state.estimates.greedy | short
 
     @property
     def tenant(self) -> np.ndarray:
@@ -103,7 +110,7 @@ class Models:
         routed = [
             queues.routed(
                 replace(each.state.estimates.demands(), mbps=each.sent_mbps),
-                each.offered_mbps > each.allocation.rate * 1.001,
+                each.held,
                 each.state.routes,
             )
             for each in outlooks

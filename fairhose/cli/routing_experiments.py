@@ -1,0 +1,90 @@
+"""The benchmark of routing."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
+
+from typer import Option
+
+from fairhose.cli.groups import bench
+from fairhose.errors import InputError, UnavailableError
+
+if TYPE_CHECKING:
+    from fairhose.experiments.isolation import Figures
+    from fairhose.experiments.routing_delays import Measurements
+
+_MEASUREMENTS = "measurements.json"
+_HEADS = ("traffic", "method", "median error", "90th", "better routing", "better for a pair")
+
+
+@bench.command()
+def routing(
+    only: Annotated[
+        Literal["trials", "delays"] | None,
+        Option(help="The trials take 3 minutes, and measuring delays 12."),
+    ] = None,
+    out: Annotated[Path, Option(help=f"For {_MEASUREMENTS}.")] = Path("fairhose-routing"),
+    seed: Annotated[int, Option(help="Of the loads and routes.", min=0)] = 0,
+    rescore: Annotated[
+        Path | None, Option(metavar="FILE", help="Score stored measurements. Needs no root.")
+    ] = None,
+) -> None:
+    """Try moves, splits and failures on real switches, and score predicted delays. Needs root."""
+    from fairhose.experiments import pages
+    from fairhose.experiments.routing_delays import Measurements, every_series, load_measurements
+    from fairhose.experiments.servers import server_beside
+    from fairhose.simulator.lab.finding import why_unavailable
+
+    if rescore:
+        if only:
+            raise InputError("--rescore measures nothing, so it does not go with --only")
+        _show_scores(load_measurements(rescore), rescore)
+        return
+    if reason := why_unavailable():
+        raise UnavailableError(reason)
+    if only != "trials":
+        pages.prepare(out)
+    with server_beside() as ready:
+        for trial, figures in _trials(ready()) if only != "delays" else ():
+            listed = ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
+            print(f"{trial}: {listed}", flush=True)
+        if only == "trials":
+            return
+        measured = []
+        for series in every_series(ready(), seed):
+            measured.append(series)
+            print(f"{len(series.runs)} combinations of {series.traffic} traffic", flush=True)
+    measurements = Measurements(version=1, seed=seed, series=measured)
+    pages.save(out, {_MEASUREMENTS: measurements.model_dump_json() + "\n"})
+    _show_scores(measurements, out / _MEASUREMENTS)
+
+
+def _trials(server: str) -> "Iterator[tuple[str, Figures]]":
+    from fairhose.experiments import routing_act, routing_trials
+
+    yield "two heavy pairs on one spine", routing_trials.separation(server)
+    yield "one minimum of 15", routing_trials.unpinnable(server, 1, 15)
+    yield "three minimums of 6", routing_trials.unpinnable(server, 3, 6)
+    yield "a link fails", routing_trials.failover(server)
+    yield "a harmful proposal", routing_act.veto(routing_act.play(server, False, lambda _: None))
+
+
+def _show_scores(measurements: "Measurements", path: Path) -> None:
+    import numpy as np
+    from rich.console import Console
+
+    from fairhose.cli.status_view import table
+    from fairhose.experiments.routing_delays import Kind
+    from fairhose.experiments.routing_scores import METHODS, score
+
+    rows, counts = [], {}
+    for kind in get_args(Kind):
+        for name, method in METHODS.items():
+            found = score(measurements, kind, method, str(path))
+            if len(found.errors):
+                errors = (f"{error:.1%}" for error in np.percentile(found.errors, [50, 90]))
+                picks = (f"{sum(p)} of {len(p)}" for p in (found.routings, found.pairs))
+                rows.append((kind, name, *errors, *picks))
+            counts[kind] = f"{kind}: {found.combinations} combinations, {len(found.errors)} delays"
+    print(f"{path}\nOn links at 70-95% load, {'; '.join(counts.values())}")
+    Console().print(table("Predicted against measured delay", _HEADS, rows))
