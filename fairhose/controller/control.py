@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +28,8 @@ def in_loop(controller: Controller, context: grpc.ServicerContext, function: Cal
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
     except OSError as error:
         context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "the loop is stalled")
+    except CancelledError:
+        context.abort(grpc.StatusCode.UNAVAILABLE, "it is stopping")
 
 
 class ControlService(rpc.ControlServicer):

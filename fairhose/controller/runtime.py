@@ -68,11 +68,14 @@ class Controller:
 
         def event() -> None:
             try:
-                answer.set_result(function())
+                if answer.set_running_or_notify_cancel():
+                    answer.set_result(function())
             except (InputError, OSError) as error:
                 answer.set_exception(error)
 
         self.post(event)
+        if self._stopping:  # a caller that waited in vain would keep the process from ending
+            answer.cancel()
         return answer
 
     def run(self) -> None:
@@ -84,6 +87,7 @@ class Controller:
                 # After a stall the loop takes up a new beat, and does not hurry to catch up.
                 due_s = max(due_s, self.clock() - self.settings.interval_s * 0.9)
                 due_s += self.settings.interval_s
+        self.react()
 
     def stop(self) -> None:
         self._stopping = True

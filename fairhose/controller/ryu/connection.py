@@ -32,12 +32,10 @@ class _Exchange:
 
 
 class Connection:
-    def __init__(self, datapath: Any, send: Callable[[Any, bytes], None]) -> None:
+    def __init__(self, datapath: Any) -> None:
         self.datapath = datapath
-        self._send = send
         self._open: list[_Exchange] = []
-        # Half the space away from the ids that the framework gives to other apps' messages.
-        self._next_xid = (datapath.xid + 2**31) % 2**32
+        self._next_xid = datapath.xid + 1  # from a random start, clear of other apps' messages
 
     def dump(self) -> Future[Dump]:
         requests = messages.dump_requests(self.datapath)
@@ -81,5 +79,5 @@ class Connection:
         exchange = _Exchange(range(first, self._next_xid), settle)
         self._open.append(exchange)
         # As one buffer: the framework blocks a sender once 16 of them wait.
-        self._send(self.datapath, b"".join(request.buf for request in requests))
+        self.datapath.send(b"".join(request.buf for request in requests))
         return exchange.answer

@@ -18,8 +18,14 @@ parser = import_module(f"{NAME}.ofproto.ofproto_v1_3_parser")
 
 App = app_manager.RyuApp if NAME == "ryu" else app_manager.OSKenApp
 
-
-def wait_readable(descriptor: int) -> None:
-    """Under Ryu, lets the other green threads run in the meantime."""
-    if NAME == "ryu":
-        import_module("eventlet.hubs").trampoline(descriptor, read=True)
+on = handlers.set_ev_cls
+MAIN, DEAD = handlers.MAIN_DISPATCHER, handlers.DEAD_DISPATCHER
+REPLIES = [
+    events.EventOFPBarrierReply,
+    events.EventOFPErrorMsg,
+    events.EventOFPFlowStatsReply,
+    events.EventOFPGroupDescStatsReply,
+    events.EventOFPMeterConfigStatsReply,
+    events.EventOFPMeterStatsReply,
+    events.EventOFPPortDescStatsReply,
+]
