@@ -200,7 +200,9 @@ class Steering:
             self.decisions.add(Decision(now_s, change, undo.cause, verdict, measured))
         if not (worse and len(made.moves.share)):
             return state
-        self._holds.freeze(undo.moves, now_s + holds.AFTER_ROLLBACK * self.interval_s)
+        until_s = now_s + holds.AFTER_ROLLBACK * self.interval_s
+        self._holds.freeze(undo.moves, until_s)
+        self._holds.forbid(holds.alike(state.topology, state.routes, made.moves), until_s)
         self._epoch += 1
         return undo.applied_to(state)
 

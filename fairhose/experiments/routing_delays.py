@@ -58,6 +58,7 @@ class Pair(_Record):
 
 class Run(_Record):
     load: int
+    idle_ms: Positive  # meanwhile, on a path as long that carries no data
     pairs: Annotated[list[Pair], Field(min_length=1)]
 
 
@@ -66,7 +67,6 @@ class Series(_Record):
 
     traffic: Kind
     fabric: str
-    idle_ms: Positive
     runs: Annotated[list[Run], Field(min_length=1)]
 
 
@@ -103,7 +103,8 @@ def measure(server: str, kind: Kind, scheduler: str, seed: int) -> Series:
         names, size = (_PROBES, _PROBE_BYTES) if kind == "tcp" else (_SENDERS, FRAME_BYTES)
         streams = {name: datagrams.poisson(*vms_of(name), _PROBE_MBPS, size) for name in names}
         wait_for(lambda: all(spines_of(lab, name) for name in names), "the first routes")
-        idle_ms, runs = _idle_ms(list(streams.values())), []
+        backwards = vms_of(_PROBES[0])[::-1]
+        idle, runs = datagrams.poisson(*backwards, 2 * _PROBE_MBPS, _PROBE_BYTES), []
 
         for load, (mbps, routings) in enumerate(draw_loads(seed, scheduler)):
             with Traffic(lab) as traffic:
@@ -127,8 +128,8 @@ def measure(server: str, kind: Kind, scheduler: str, seed: int) -> Series:
                         Pair(tenant=name, spine=s, mbps=round(tcp.mbps(*span), 4), delay_ms=None)
                         for (name, tcp), s in zip(transfers.items(), spines, strict=False)
                     ]
-                    runs.append(Run(load=load, pairs=pairs))
-    return Series(traffic=kind, fabric=text, idle_ms=idle_ms, runs=runs)
+                    runs.append(Run(load=load, idle_ms=_mean_ms(idle, span), pairs=pairs))
+    return Series(traffic=kind, fabric=text, runs=runs)
 
 
 def fabric_for(scheduler: str, most_mbps: Floats) -> str:
@@ -163,13 +164,6 @@ def draw_loads(seed: int, scheduler: str) -> Iterator[tuple[Floats, list[tuple[s
         yield mbps, [busy[row] for row in rng.permutation(len(busy))[:ROUTINGS]]
 
 
-def _idle_ms(streams: list[Stream]) -> float:
-    """The median, since even at this load a packet now and then finds another ahead of it."""
-    now_s = time.monotonic()
-    delays = [ms for stream in streams for ms in stream.delays_ms(now_s, now_s + 3)]
-    return round(statistics.median(delays), 4)
-
-
 def _route(lab: Lab, names: list[str], spines: tuple[str, ...]) -> None:
     wanted = zip(names, spines, strict=True)
     if moves := [(*vms_of(name), s) for name, s in wanted if s not in spines_of(lab, name)]:
@@ -178,5 +172,9 @@ def _route(lab: Lab, names: list[str], spines: tuple[str, ...]) -> None:
 
 
 def _timed(name: str, spine: str, stream: Stream, span: tuple[float, float]) -> Pair:
-    delay_ms = round(statistics.fmean(stream.delays_ms(*span)), 4)
+    delay_ms = _mean_ms(stream, span)  # waits for the span to end
     return Pair(tenant=name, spine=spine, mbps=round(stream.sent_mbps(*span), 4), delay_ms=delay_ms)
+
+
+def _mean_ms(stream: Stream, span: tuple[float, float]) -> float:
+    return round(statistics.fmean(stream.delays_ms(*span)), 4)

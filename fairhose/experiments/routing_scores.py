@@ -53,7 +53,7 @@ class Score:
 
 
 def score(measurements: Measurements, kind: Kind, method: Method, source: str) -> Score:
-    """Measured delays are net of their lab's idle delay."""
+    """Measured delays are net of the lab's idle delay."""
     combinations, errors, routings, pairs = 0, list[float](), list[bool](), list[bool]()
     for number, series in enumerate(measurements.series):
         if series.traffic != kind:
@@ -69,7 +69,7 @@ def score(measurements: Measurements, kind: Kind, method: Method, source: str) -
                 raise InputError(f"{place}: {error}") from None
             flows, timed = routed.flows, [pair for pair in run.pairs if pair.delay_ms]
             rows = [run.pairs.index(pair) for pair in timed]
-            measured = np.maximum([(pair.delay_ms or 0) - series.idle_ms for pair in timed], 1e-3)
+            measured = np.maximum([(pair.delay_ms or 0) - run.idle_ms for pair in timed], 1e-3)
             both = np.column_stack([measured, 1e3 * method(queues.network, flows)[rows]])
             load = offered_load(queues.network, flows)[flows.path_links]
             fullest = np.maximum.reduceat(load, flows.path_start[:-1])[rows]

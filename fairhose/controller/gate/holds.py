@@ -1,18 +1,28 @@
 """Hold-down: the moves that the controller will not think of again for a while."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fairhose.controller.keys import find
 from fairhose.controller.routing import route_keys
-from fairhose.fabric.topology import Flags, Routes
+from fairhose.fabric.topology import Flags, Routes, Topology
 
 # In intervals
 AFTER_MOVE = 30
-AFTER_VETO = 30
+AFTER_VETO = 10  # long enough for other candidates to have their turn
 AFTER_ROLLBACK = 120
 AFTER_OPERATOR = 600
 
 _ANY_PLANE = -1
+
+
+def alike(topology: Topology, routes: Routes, moves: Routes) -> Routes:
+    """The same moves for every route between the same leaves: a bad path is bad for them all."""
+    leaf, leaves = topology.host_leaf, len(topology.leaf_pod)
+    taken = np.zeros((leaves, leaves, topology.planes))
+    np.add.at(taken, (leaf[moves.src_host], leaf[moves.dst_host]), moves.share)
+    return replace(routes, share=taken[leaf[routes.src_host], leaf[routes.dst_host]])
 
 
 class Holds:

@@ -57,11 +57,11 @@ class Outlook:
         return routing.per_route(state.topology, state.routes, problem.src, problem.dst, mbps)
 
     def tenant_delay_ms(self, tenants: int) -> Floats:
-        """The mean one-way delay of each tenant's slowest pair; nan without a prediction."""
-        slowest = np.zeros(tenants)
-        if self.delay_s is None:
-            return slowest + np.nan
-        np.maximum.at(slowest, self.tenant, 1e3 * self.delay_s)
+        """The mean one-way delay of each tenant's slowest pair; nan if none of them has one."""
+        slowest = np.full(tenants, np.nan)
+        if self.delay_s is not None and self.loss is not None:
+            arrives = self.loss < 1
+            np.fmax.at(slowest, self.tenant[arrives], 1e3 * self.delay_s[arrives])
         return slowest
 
     def tenant_loss(self, tenants: int) -> Floats:

@@ -139,7 +139,7 @@ def _harm(fabric: Fabric, before: Outlook, after: Outlook, frame_ms: float) -> s
     allowed = np.where(np.isinf(objective), np.maximum(MUCH_WORSE * old, harmless), allowed)
     if not (new > allowed).any():
         return None
-    worst = int((new / allowed).argmax())
+    worst = int(np.nanargmax(new / allowed))
     rise = f"the delay of {fabric.tenants[worst].name} would go from {old[worst]:.3g}"
     rise += f" to {new[worst]:.3g} ms"
     if np.isinf(objective[worst]):

@@ -1,0 +1,79 @@
+"""The gate offline, with the shipped models."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fairhose.experiments.routing_trials import fabric_text
+from tests.controller.gate.setting import HEAVY, THREE_TIER
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+WHAT_IF = "delay", "what-if", EXAMPLES / "routing.yaml", EXAMPLES / "routing-demands.csv"
+
+
+@pytest.fixture
+def what_if(fairhose):
+    return lambda *options: json.loads(fairhose(*WHAT_IF, *options, "--json").out)
+
+
+def test_left_alone_it_shows_the_controllers_own_choice(what_if):
+    found = what_if()
+    assert found["verdict"] == "accepted"
+    assert found["change"].endswith("spine3 -> spine2")
+    assert found["tenants"]["backup"]["mbps"] == pytest.approx([2.375, 4.75], rel=0.01)
+    assert what_if("--route", "backup-1,backup-2,spine2")["change"] == "none"
+
+
+def test_a_move_that_breaks_an_objective_is_rejected(what_if, fairhose):
+    voice = what_if("--move", "host1, host3, spine1")["tenants"]["voice"]
+    assert voice["delay_ms"][0] < voice["objective_ms"] < voice["delay_ms"][1]
+    printed = fairhose(*WHAT_IF, "--move", "host1,host3,spine1").out
+    assert "verdict: rejected" in printed
+    assert "past its objective of 3 ms" in printed
+
+
+def test_a_drain_goes_to_the_idle_spine(what_if):
+    found = what_if("--drain", "spine3")
+    assert found["verdict"] == "accepted"
+    assert found["tenants"]["voice"]["delay_ms"][1] < 3
+
+
+def test_a_failure_is_not_vetoed_but_its_harm_is_named(what_if):
+    found = what_if("--fail", "spine3", "--fail", "leaf1,spine2")
+    assert found["verdict"] == "required"
+    assert "voice passes its delay objective" in found["reason"]
+
+
+def test_a_pair_that_is_cut_off_loses_everything(what_if):
+    found = what_if("--fail", "host4,leaf2")
+    assert found["tenants"]["voice"]["loss"] == pytest.approx([0, 1], abs=1e-3)
+    assert found["tenants"]["voice"]["delay_ms"][1] is None
+    assert "minimums fall 1.5 Mbit/s short" in found["reason"]
+
+
+def test_it_answers_for_three_tiers(fairhose, tmp_path):
+    files = tmp_path / "fabric.yaml", tmp_path / "demands.csv"
+    files[0].write_text(fabric_text(HEAVY, **THREE_TIER))
+    files[1].write_text("src,dst,demand_mbps\na-1,a-2,20\nb-1,b-2,20\n")
+    moved, failed = (
+        json.loads(fairhose("delay", "what-if", *files, "--json", *options).out)
+        for options in ([], ["--fail", "super1"])
+    )
+    assert moved["verdict"] == "accepted"
+    assert moved["tenants"]["a"]["mbps"] == pytest.approx([4.75, 9.5], rel=0.01)
+    assert failed["tenants"]["a"]["mbps"] == pytest.approx([4.75, 2.375], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--move", "host1,host3"], "expected SRC,DST,SPINE"),
+        (["--move", "host1,host3,spine9"], "'spine9'"),
+        (["--fail", "leaf1,leaf2"], "no link joins"),
+        (["--fail", "nothing"], "'nothing'"),
+        (["--drain", "spine1", "--fail", "spine2"], "only one of"),
+    ],
+)
+def test_bad_options_are_named(fairhose, options, said):
+    assert said in fairhose(*WHAT_IF, *options, status=2).err
