@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import grpc
 
@@ -112,11 +113,14 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def connect(target: str, tls: Tls | None = None, repeatable: Sequence[str] = ()) -> grpc.Channel:
+def connect(
+    target: str, tls: Tls | None = None, repeatable: Sequence[str] = (), api: ModuleType = grpc
+) -> grpc.Channel:
     """A channel that takes turns among the live addresses of `target`.
 
     Several replicas are a DNS name with several addresses, or `ipv4:HOST:PORT,HOST:PORT`.
     A call to one of the `repeatable` services moves on to the next if its replica dies.
+    `api` may be `grpc.aio`.
     """
     if not target:
         raise InputError("the target is empty: expected HOST:PORT or unix:PATH")
@@ -141,12 +145,12 @@ def connect(target: str, tls: Tls | None = None, repeatable: Sequence[str] = ())
         "grpc.keepalive_permit_without_calls": 1,
     }
     if tls is None:
-        return grpc.insecure_channel(target, list(options.items()))
+        return api.insecure_channel(target, list(options.items()))
     if tls.server_name:
         options["grpc.default_authority"] = tls.server_name
     ca, cert, key = tls.read()
     credentials = grpc.ssl_channel_credentials(ca, key, cert)
-    return grpc.secure_channel(target, credentials, list(options.items()))
+    return api.secure_channel(target, credentials, list(options.items()))
 
 
 def _bind(server: grpc.Server, address: str, tls: Tls | None) -> int:
