@@ -20,7 +20,9 @@ def find(table: NDArray[np.integer], keys: NDArray[np.integer]) -> tuple[NDArray
     """Where each key stands in a sorted table, and whether it is there at all."""
     if not len(table):
         return np.zeros(len(keys), np.intp), np.zeros(len(keys), bool)
-    row = np.minimum(np.searchsorted(table, keys), len(table) - 1)
+    if len(table) == len(keys) and (same := table == keys).all():  # as in most intervals
+        return np.arange(len(keys)), same
+    row = np.minimum(table.searchsorted(keys), len(table) - 1)
     return row, table[row] == keys
 
 

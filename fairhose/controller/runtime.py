@@ -1,5 +1,6 @@
 """The running controller: one thread that takes events, and turns the loop once an interval."""
 
+import gc
 import logging
 import queue
 from collections import Counter
@@ -27,6 +28,8 @@ from fairhose.fabric.topology import Routes, Topology
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+SETTLED_INTERVALS = 10
 
 
 class Controller:
@@ -84,6 +87,8 @@ class Controller:
             self.react(max(due_s - self.clock(), 0))
             if self.clock() >= due_s:
                 self.tick()
+                if self.counts["intervals"] == SETTLED_INTERVALS:
+                    gc.freeze()  # a full collection would walk every flow of every switch
                 # After a stall the loop takes up a new beat, and does not hurry to catch up.
                 due_s = max(due_s, self.clock() - self.settings.interval_s * 0.9)
                 due_s += self.settings.interval_s

@@ -86,7 +86,7 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
     outside = Outside(
         clock=time.monotonic,
         wait=concurrent.futures.wait,
-        connect_agent=lambda at: RemoteAgent(transport.connect(at, connections.tls_for(at))),
+        connect_agent=lambda at: RemoteAgent(at, connections.tls_for(at)),
     )
     with ExitStack() as stack:
         client = stack.enter_context(

@@ -1,15 +1,20 @@
 """Both ends of the agent's gRPC contract."""
 
-from collections.abc import Callable
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import grpc
 import numpy as np
 
+from fairhose.controller.agent.host import HostShapers
 from fairhose.controller.devices.pair_ids import HostLimits
 from fairhose.controller.devices.shapers import Reading, Receipt, Update
 from fairhose.errors import UnavailableError
+from fairhose.proto.transport import Tls, connect
 from fairhose.proto.v1 import agent_pb2 as pb
 from fairhose.proto.v1 import agent_pb2_grpc as rpc
 
@@ -18,26 +23,20 @@ T = TypeVar("T")
 MAX_LEASE_S = 600
 
 
-class Host(Protocol):
-    def read(self) -> Reading: ...
-
-    def apply(self, update: Update) -> Receipt: ...
-
-
 class AgentService(rpc.AgentServicer):
-    def __init__(self, shapers: Host) -> None:
+    def __init__(self, shapers: HostShapers) -> None:
         self.shapers = shapers
 
     def ReadShapers(
         self, request: pb.ReadShapersRequest, context: grpc.ServicerContext
     ) -> pb.ReadShapersResponse:
-        return _packed_reading(self.shapers.read())
+        return packed_reading(self.shapers.read())
 
     def SetShapers(
         self, request: pb.SetShapersRequest, context: grpc.ServicerContext
     ) -> pb.SetShapersResponse:
         try:
-            update = _unpacked_update(request)
+            update = unpacked_update(request)
         except ValueError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         if not context.is_active():  # it waited out a stall, and newer limits may have come since
@@ -47,12 +46,19 @@ class AgentService(rpc.AgentServicer):
 
 
 class RemoteAgent:
-    def __init__(self, channel: grpc.Channel) -> None:
-        self.channel = channel
-        self.stub = rpc.AgentStub(channel)
+    """All agents' calls share one asyncio thread. gRPC's own futures would start a thread for
+    each call, which costs three times as much."""
+
+    def __init__(self, target: str, tls: Tls | None = None) -> None:
+        async def opened() -> Any:
+            return connect(target, tls, api=grpc.aio)
+
+        self.channel = _in_background(opened()).result()
+        self.stub = rpc.AgentStub(self.channel)
 
     def read(self, timeout_s: float) -> Future[Reading]:
-        return _answer(self.stub.ReadShapers.future(pb.ReadShapersRequest(), timeout_s), _reading)
+        request = pb.ReadShapersRequest()
+        return _in_background(_answer(self.stub.ReadShapers, request, timeout_s, _reading))
 
     def apply(self, update: Update, timeout_s: float) -> Future[Receipt]:
         request = pb.SetShapersRequest(
@@ -60,21 +66,20 @@ class RemoteAgent:
             removed=update.removed.astype("<u8").tobytes(),
             lease_s=update.lease_s,
         )
-        call = self.stub.SetShapers.future(request, timeout_s)
-        return _answer(call, lambda reply: Receipt(reply.clock_s, list(reply.refused)))
+        return _in_background(_answer(self.stub.SetShapers, request, timeout_s, _receipt))
 
     def close(self) -> None:
-        self.channel.close()
+        _in_background(self.channel.close())
 
 
-def _packed_reading(reading: Reading) -> pb.ReadShapersResponse:
+def packed_reading(reading: Reading) -> pb.ReadShapersResponse:
     counts = reading.counts.astype("<i8").tobytes()
     return pb.ReadShapersResponse(
         clock_s=reading.clock_s, limits=_packed(reading.limits), counts=counts
     )
 
 
-def _unpacked_update(request: pb.SetShapersRequest) -> Update:
+def unpacked_update(request: pb.SetShapersRequest) -> Update:
     if not 0 < request.lease_s <= MAX_LEASE_S:
         raise ValueError(f"lease_s must be above 0 and at most {MAX_LEASE_S}")
     return Update(
@@ -106,17 +111,25 @@ def _unpacked(limits: pb.ShaperLimits) -> HostLimits:
     return HostLimits(ids, *rates)
 
 
-def _answer(call: grpc.Future, unpack: Callable[[Any], T]) -> Future[T]:
-    answer: Future[T] = Future()
+def _receipt(reply: pb.SetShapersResponse) -> Receipt:
+    return Receipt(reply.clock_s, list(reply.refused))
 
-    def settle(done: Any) -> None:
-        if done.code() != grpc.StatusCode.OK:
-            answer.set_exception(UnavailableError(f"agent: {done.code().name.lower()}"))
-            return
-        try:
-            answer.set_result(unpack(done.result()))
-        except ValueError as error:
-            answer.set_exception(UnavailableError(f"agent answered nonsense: {error}"))
 
-    call.add_done_callback(settle)
-    return answer
+async def _answer(method: Any, request: object, timeout_s: float, unpack: Callable[[Any], T]) -> T:
+    try:
+        return unpack(await method(request, timeout=timeout_s))
+    except grpc.aio.AioRpcError as error:
+        raise UnavailableError(f"agent: {error.code().name.lower()}") from None
+    except ValueError as error:
+        raise UnavailableError(f"agent answered nonsense: {error}") from None
+
+
+def _in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _event_loop())
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="agents", daemon=True).start()
+    return loop

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.controller.devices.pair_ids import Ids
-from fairhose.controller.keys import find, merged
+from fairhose.controller.keys import find, merged, take
 from fairhose.fabric.topology import Floats
 from fairhose.fabric.units import TUNNEL_BYTES
 
@@ -33,9 +33,9 @@ class Counters:
 
     def advance(self, ids: Ids, counts: NDArray[np.int64], clock_s: float) -> Rates:
         row, known = find(self.ids, ids)
-        grown, seconds = np.zeros(counts.shape), np.full(len(ids), np.nan)
-        grown[known] = counts[known] - self.counts[row[known]]
-        seconds[known] = clock_s - self.since_s[row[known]]
+        grown = counts - self.counts.take(row, axis=0) if len(self.ids) else 0 * counts
+        grown *= known[:, None]
+        seconds = clock_s - take(self.since_s, row, known, np.nan)
         seconds[(grown < 0).any(axis=1) | (seconds < _SHORTEST_S)] = np.nan
         self.ids, self.counts, self.since_s = ids, counts, np.full(len(ids), clock_s)
         octets, packets, dropped = np.maximum(grown, 0).T

@@ -23,6 +23,7 @@ from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Floats
 
 _SILENT = "does not answer"
+_AUDITED_FLOWS = 500  # in an interval, on average: parsing them is slow
 _SETTLE_S = 10.0  # Open vSwitch waits up to 8 s between attempts to reconnect
 
 
@@ -47,7 +48,7 @@ class Dataplane:
         self.withheld: dict[str, list[str]] = {}  # by device: what observe-only mode did not send
         self._noticed: dict[str, set[int]] = defaultdict(set)
         self._measured: set[str] = set()  # hosts whose pairs have reached the estimates
-        self._audits = 0
+        self._audits = self._audit_debt = 0
         self._settled_s = outside.clock() + _SETTLE_S
         self.use(fabric)
 
@@ -126,9 +127,13 @@ class Dataplane:
         self._install_limits(lower_only=False)
 
     def audit(self) -> None:
-        """Reads back one switch, in turn."""
-        self._audits += 1
-        list(self.by_name.values())[self._audits % len(self.by_name)].read_back()
+        """Reads back one switch, in turn. A large one takes the turns of several intervals."""
+        self._audit_debt = max(self._audit_debt - _AUDITED_FLOWS, 0)
+        if not self._audit_debt:
+            self._audits += 1
+            mirror = list(self.by_name.values())[self._audits % len(self.by_name)]
+            self._audit_debt = len(mirror.flows) + len(mirror.limits.entries.ids)
+            mirror.read_back()
 
     def _programs(self, state: State) -> dict[str, Program]:
         if self.underlay:
@@ -237,7 +242,8 @@ class Dataplane:
     def _unlisted(self, host: str, rates: Rates, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pairs without an entry, each with an equal part of its VM's common one."""
         noticed = np.array(sorted(self._noticed.pop(host, ())), np.uint64)
-        ids = merged(noticed, self.wanted[host].ids) if host in self.wanted else noticed
+        ids = self.wanted[host].ids if host in self.wanted else noticed
+        ids = merged(noticed, ids) if len(noticed) else ids
         ids = ids[~find(rates.ids, ids)[1]]
         if not len(ids):
             return ids, np.empty((3, 0))

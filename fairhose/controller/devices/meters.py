@@ -15,7 +15,7 @@ from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
 
 Kbps = NDArray[np.int64]
 
-BURST_S = 0.3  # with less, TCP falls far short of a low limit
+BURST_MS = 300  # with less, TCP falls far short of a low limit
 BACKSTOP = 1.1  # how far above its shaper a meter is set
 MAX_KBPS = 2**32 - 1
 
@@ -26,7 +26,7 @@ _WRONG = -1  # as a rate: the meter on the switch is not one that we would have 
 
 
 def meter(meter_id: int, kbps: int) -> Meter:
-    return Meter(meter_id, kbps, max(round(kbps * BURST_S), _LEAST_BURST_KBIT))
+    return Meter(meter_id, kbps, max(kbps * BURST_MS // 1000, _LEAST_BURST_KBIT))
 
 
 @dataclass(frozen=True, eq=False)

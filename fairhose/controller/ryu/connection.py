@@ -1,6 +1,5 @@
 """One switch's OpenFlow connection, as calls that never block and answer with futures."""
 
-import itertools
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -49,7 +48,7 @@ class Connection:
 
     def apply(self, changes: Sequence[Change]) -> Future[list[str]]:
         return self._exchange(
-            [messages.message(self.datapath, change) for change in changes],
+            changes,
             lambda done: [f"{changes[at]}: {error}" for at, error in done.errors.items()],
         )
 
@@ -69,15 +68,13 @@ class Connection:
             except UnavailableError as error:
                 exchange.answer.set_exception(error)
 
-    def _exchange(self, requests: list[Any], settle: Callable[[_Exchange], T]) -> Future[T]:
+    def _exchange(self, requests: Sequence[Any], settle: Callable[[_Exchange], T]) -> Future[T]:
         requests = [*requests, parser.OFPBarrierRequest(self.datapath)]
         first = self._next_xid if self._next_xid + len(requests) < 2**32 else 1
         self._next_xid = first + len(requests)
-        for xid, request in zip(itertools.count(first), requests):
-            request.set_xid(xid)
-            request.serialize()
+        wire = [messages.encoded(self.datapath, r, xid) for xid, r in enumerate(requests, first)]
         exchange = _Exchange(range(first, self._next_xid), settle)
         self._open.append(exchange)
         # As one buffer: the framework blocks a sender once 16 of them wait.
-        self.datapath.send(b"".join(request.buf for request in requests))
+        self.datapath.send(b"".join(wire))
         return exchange.answer

@@ -1,5 +1,6 @@
 """Entries as OpenFlow 1.3 messages, and back."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -23,15 +24,26 @@ from fairhose.controller.ryu.framework import ofp, parser
 _EVERY_BIT = 2**64 - 1
 _GROUP_TYPES = {"failover": ofp.OFPGT_FF, "select": ofp.OFPGT_SELECT}
 _METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
+_METER_COMMANDS = {"add": ofp.OFPMC_ADD, "modify": ofp.OFPMC_MODIFY, "delete": ofp.OFPMC_DELETE}
+_METER_MOD = struct.Struct("!BBHI HHI HHII4x")  # the header, the meter, and its one band
 _LEARNED_PRIORITY = 40_000
 
 
-def message(datapath: Any, change: Change) -> Any:
-    verb, entry = change.verb.upper(), change.entry
-    if isinstance(entry, Meter):
-        bands = [] if verb == "DELETE" else [parser.OFPMeterBandDrop(entry.kbps, entry.burst_kbit)]
-        command = getattr(ofp, f"OFPMC_{verb}")
-        return parser.OFPMeterMod(datapath, command, _METER_FLAGS, entry.id, bands)
+def encoded(datapath: Any, request: Any, xid: int) -> bytes:
+    """A Change, or one of the framework's messages, as it goes on the wire."""
+    if isinstance(request, Change):
+        verb, entry = request
+        if isinstance(entry, Meter):  # thousands an interval, so without the framework's objects
+            header = ofp.OFP_VERSION, ofp.OFPT_METER_MOD, _METER_MOD.size, xid
+            band = ofp.OFPMBT_DROP, ofp.OFP_METER_BAND_DROP_SIZE, entry.kbps, entry.burst_kbit
+            return _METER_MOD.pack(*header, _METER_COMMANDS[verb], _METER_FLAGS, entry.id, *band)
+        request = _message(datapath, verb.upper(), entry)
+    request.set_xid(xid)
+    request.serialize()
+    return request.buf
+
+
+def _message(datapath: Any, verb: str, entry: Flow | Group) -> Any:
     if isinstance(entry, Group):
         weight = int(entry.kind == "select")
         buckets = [

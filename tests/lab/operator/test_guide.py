@@ -14,10 +14,10 @@ ASK_AGENT = """
 import sys
 from pathlib import Path
 from fairhose.controller.agent.wire import RemoteAgent
-from fairhose.proto.transport import Tls, connect
+from fairhose.proto.transport import Tls
 keys = Path("certs", sys.argv[1])
 tls = Tls(Path("certs/host1/ca.pem"), keys / "cert.pem", keys / "key.pem")
-print(RemoteAgent(connect("host1:50052", tls if sys.argv[1] else None)).read(5).exception())
+print(RemoteAgent("host1:50052", tls if sys.argv[1] else None).read(5).exception())
 """
 
 

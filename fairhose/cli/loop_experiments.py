@@ -1,0 +1,49 @@
+"""Benchmarks of the running loop."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fairhose.cli.groups import bench
+
+
+@bench.command()
+def isolation() -> None:
+    """Measure the promises on real switches, under each kind of enforcement. Needs root."""
+    from fairhose.experiments.isolation import all_trials
+
+    for enforce, trial, figures in all_trials():
+        listed = ", ".join(f"{name} {value:.2f}" for name, value in figures.items())
+        print(f"{enforce:8} {trial}: {listed}", flush=True)
+
+
+@bench.command()
+def loop(
+    lab: Annotated[bool, Option("--lab", help="64 VMs on real switches. Needs root.")] = False,
+    intervals: Annotated[int, Option(help="Of one second each.", min=6)] = 30,
+    pairs: Annotated[int, Option(help="Without --lab.", min=1, max=150_000)] = 100_000,
+    churn: Annotated[
+        float, Option(help="Without --lab: the demands that change each interval.", min=0, max=1)
+    ] = 0.001,
+) -> None:
+    """Time each stage of the loop: at 288 hosts with simulated agents, or in the lab."""
+    import numpy as np
+    from rich.console import Console
+
+    from fairhose.cli.status_view import table
+    from fairhose.experiments import loop_bench
+
+    if lab:
+        timings, where = loop_bench.on_real_switches(intervals), "64 VMs on real switches"
+    else:
+        timings = loop_bench.alone(intervals, pairs, churn)
+        where = f"288 simulated hosts, {np.mean(timings.changed):.0%} of the limits changing"
+    ms = 1e3 * np.array(timings.stage_s)
+    columns = zip((*loop_bench.STAGES, "all"), (*ms.T, ms.sum(axis=1)), strict=True)
+    rows = [(name, *map(float, np.percentile(column, [50, 95, 100]))) for name, column in columns]
+    print(f"{where}, {timings.pairs:,} pairs")
+    Console().print(table("Milliseconds", ("stage", "median", "95th", "longest"), rows))
+    print(f"The loop uses {rows[-1][1] / 1e3:.0%} of its interval.")
+    print(f"Intervals with a fallback or a late device: {timings.faults} of {intervals}")
+    thirds = ", ".join(f"{part.max():.1f}" for part in np.array_split(timings.memory_mib, 3))
+    print(f"Peak resident memory in each third of the run, MiB: {thirds}")

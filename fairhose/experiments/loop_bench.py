@@ -1,0 +1,138 @@
+"""How much of its interval the loop uses: on real switches, and alone at data-centre size."""
+
+import concurrent.futures
+import gc
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fairhose.allocation.solve import warm_up
+from fairhose.client import Client
+from fairhose.controller.agent.wire import RemoteAgent
+from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.keys import find, take
+from fairhose.controller.limits import Limits
+from fairhose.controller.runtime import SETTLED_INTERVALS, Controller
+from fairhose.controller.service import served_by
+from fairhose.controller.settings import Settings
+from fairhose.experiments.loop_devices import LateSwitch, data_centre, simulated_agents
+from fairhose.experiments.servers import server_beside
+from fairhose.simulator.lab.handle import Lab
+from fairhose.simulator.lab.traffic import Traffic
+
+STAGES = ("read", "estimate", "allocate", "install")
+WARM_UP_INTERVALS = 25
+
+
+@dataclass
+class Timings:
+    """A row for each interval after the warm-up."""
+
+    pairs: int = 0
+    stage_s: list[list[float]] = field(default_factory=list)
+    changed: list[float] = field(default_factory=list)  # the fraction of the limits
+    memory_mib: list[float] = field(default_factory=list)
+    faults: int = 0  # intervals with a fallback, or a device that did not answer in time
+
+
+def on_real_switches(intervals: int) -> Timings:
+    """64 VMs on 8 hosts. Each floods one VM and pings another, 96 Mbit/s in all."""
+    hosts = [f"host{n}" for n in range(8)]
+    network = {
+        "spines": ["spine1", "spine2"],
+        "spine_link": "10Mbps",
+        "host_link": "20Mbps",
+        "leaves": {"leaf1": hosts[:4], "leaf2": hosts[4:]},
+    }
+    groups = [[f"t{t}-{n}" for n in range(8)] for t in range(8)]
+    tenants = {
+        f"t{t}": {"min": "0.5Mbps", "max": "5Mbps", "vms": dict(zip(vms, hosts, strict=True))}
+        for t, vms in enumerate(groups)
+    }
+    text, timings = yaml.safe_dump({"fabric": network, "tenants": tenants}), Timings()
+    with Lab.start(text) as lab, Traffic(lab) as traffic:
+        for t, vms in enumerate(groups):
+            for n, vm in enumerate(vms):
+                traffic.udp(vm, vms[(n + 1 + t % 7) % 8], 1.5)
+                traffic.ping(vm, vms[(n + 1 + (t + 3) % 7) % 8], every_s=0.5)
+        process = lab.process_folder("controller")
+        for number, status in enumerate(_each_interval(lab, WARM_UP_INTERVALS + intervals)):
+            if number >= WARM_UP_INTERVALS:
+                timings.pairs = status["active_pairs"]
+                timings.stage_s.append([status["stage_s"][stage] for stage in STAGES])
+                timings.memory_mib.append(_resident_mib(process))
+                faulty = status["fallback"] or any(d["fault"] for d in status["devices"])
+                timings.faults += bool(faulty)
+    return timings
+
+
+def alone(intervals: int, pairs: int, churn: float) -> Timings:
+    """288 hosts. The server and the simulated agents are other processes, reached over gRPC.
+
+    Changes to switches are serialised as OpenFlow. The simulated devices do their own work between
+    the intervals, so that it is not taken for the controller's.
+    """
+    fabric, demands = data_centre(pairs)
+    timings = Timings()
+    with ExitStack() as stack:
+        settings = Settings(run_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        targets = [settings.agent_target(fabric, host) for host in fabric.hosts]
+        server = stack.enter_context(server_beside())
+        next_interval = stack.enter_context(simulated_agents(targets, pairs, churn))
+        client = stack.enter_context(Client(server()))
+        warm_up()
+        outside = Outside(time.monotonic, concurrent.futures.wait, RemoteAgent)
+        controller = Controller(fabric, settings, outside, served_by(client, settings))
+        switches = {name: LateSwitch(ports.values()) for name, ports in fabric.wiring.ports.items()}
+        for name, switch in switches.items():
+            controller.switch_up(fabric.wiring.dpid[name], switch)
+        for number in range(-WARM_UP_INTERVALS, intervals):
+            began_s, before = time.monotonic(), controller.state.limits
+            if controller.counts["intervals"] == 1:
+                for host, wanted in zip(fabric.hosts, demands, strict=True):
+                    for pair in wanted.ids[wanted.mbps > 0].tolist():
+                        controller.dataplane.notice(fabric.wiring.dpid[host], pair)
+            controller.react()
+            controller.tick()
+            if controller.counts["intervals"] == SETTLED_INTERVALS:
+                gc.freeze()  # as `Controller.run` does
+            if number >= 0:
+                _record(timings, controller, before)
+            for switch in switches.values():
+                switch.catch_up(serialise=number >= -1)
+            next_interval()
+            time.sleep(max(began_s + settings.interval_s - time.monotonic(), 0))
+    return timings
+
+
+def _record(timings: Timings, controller: Controller, before: Limits) -> None:
+    limits, plan, dataplane = controller.state.limits, controller.state.plan, controller.dataplane
+    timings.pairs = len(limits.keys)
+    timings.stage_s.append([controller.stage_s[stage] for stage in STAGES])
+    old = take(before.mbps, *find(before.keys, limits.keys), 0.0)
+    timings.changed.append(float(np.mean(old != limits.mbps)))
+    timings.memory_mib.append(_resident_mib(Path("/proc/self")))
+    faults = [plan and plan.fallback, *(each.fault for each in dataplane.shapers.values())]
+    timings.faults += any(faults)
+
+
+def _each_interval(lab: Lab, count: int) -> Iterator[dict[str, Any]]:
+    seen = 0
+    with lab.controller() as controller:
+        while count:
+            time.sleep(0.4)
+            if (status := controller.status())["intervals"] > seen:
+                seen, count = status["intervals"], count - 1
+                yield status
+
+
+def _resident_mib(process: Path) -> float:
+    fields = (process / "status").read_text().split()
+    return int(fields[fields.index("VmRSS:") + 1]) / 1024
