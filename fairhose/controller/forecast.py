@@ -14,7 +14,7 @@ from fairhose.fabric.topology import Flags, Floats
 _LEAST_SCATTER = 0.01  # of the level, so that a steady sender's jitter is not taken for a jump
 _OUTLIER = 3.0  # in scatters: a larger error widens the scatter no further
 _TRUSTED_AGE = 3  # errors seen before any of them is called an outlier
-_COLUMNS = 5
+_COLUMNS = 6
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ FITTED = Tuning()
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """`table` is [5, pairs]: level, scatter, lean, memory and age. A new pair is all zeros."""
+    """`table` is [6, pairs]: level, scatter, lean, memory, age and mean. A new pair is zeros."""
 
     table: Floats
     tuning: Tuning = FITTED
@@ -49,8 +49,8 @@ class Forecast:
 
     @property
     def mean_mbps(self) -> Floats:
-        level, scatter = self.table[:2]
-        return level**2 + np.pi / 2 * scatter**2
+        """Bursts put it above the likeliest rate."""
+        return self.table[5]
 
     def mbps(self, scatters: float = 0.0) -> Floats:
         """The likeliest rate, or one that many mean absolute errors from it."""
@@ -70,7 +70,7 @@ class Forecast:
         return replace(self, table=self.table * ~pairs)
 
     def after(self, sent_mbps: Floats, measured: Flags | bool = True) -> "Forecast":
-        level, scatter, lean, memory, age = self.table
+        level, scatter, lean, memory, age, mean = self.table
         tuning, error = self.tuning, np.sqrt(sent_mbps) - level
         usual = np.maximum(scatter, _LEAST_SCATTER * level + 1e-9)
         lean = lean + tuning.lean_gain * (error - lean)
@@ -86,5 +86,6 @@ class Forecast:
             lean * (1 - gain),
             1 / gain,
             age + 1,
+            mean + gain * (sent_mbps - mean),
         ]
         return replace(self, table=np.where(measured, columns, self.table))

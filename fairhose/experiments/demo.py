@@ -1,4 +1,4 @@
-"""The demo: the same noisy neighbour without and then with the controller."""
+"""The demo: a noisy neighbour without and then with the controller, and a change of route."""
 
 import json
 from contextlib import ExitStack
@@ -7,7 +7,8 @@ from pathlib import Path
 from fairhose.client import DEFAULT_TIMEOUT_S, Client
 from fairhose.controller.service import served_by
 from fairhose.controller.settings import Settings
-from fairhose.experiments import demo_report, pages
+from fairhose.errors import UnavailableError
+from fairhose.experiments import demo_report, pages, routing_act
 from fairhose.experiments.demo_terminal import Terminal
 from fairhose.experiments.servers import server_beside, server_inside
 from fairhose.models.solvers import DEFAULT_SOLVER
@@ -31,10 +32,17 @@ def run_demo(out: Path, simulated: bool, terminal: Terminal) -> None:
     terminal.introduce(demo_report.story(scenario), why_simulated)
     with ExitStack() as stack:
         play = _simulated if why_simulated else _emulated
-        records, _ = play(scenario, terminal, stack)
+        records, server = play(scenario, terminal, stack)
         summary = demo_report.summarise(scenario, records, why_simulated)
         terminal.compare(demo_report.rows(summary), summary["mode"])
-    page = demo_report.page(scenario, records, summary, None)
+        terminal.begin(routing_act.TITLE + " (simulated)" * bool(why_simulated))
+        try:
+            summary["routing"] = routing_act.play(server, bool(why_simulated), terminal.say)
+        except UnavailableError as error:  # the first act's results still stand
+            summary["routing_error"] = str(error)
+            terminal.say(f"This act could not finish: {error}", "red")
+    act = routing_act.view(summary["routing"]) if "routing" in summary else None
+    page = demo_report.page(scenario, records, summary, act)
     pages.save(out, {"report.html": page, "summary.json": json.dumps(summary, indent=2) + "\n"})
     terminal.conclude(out / "report.html")
 

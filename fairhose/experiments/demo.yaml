@@ -1,5 +1,5 @@
 # The demo's first act. With one spine, the flood cannot be moved out of the way.
-duration: 14s
+duration: 12s
 step: 500ms
 reroute: false
 charge_solver: false  # where it is simulated, a slow machine changes nothing
@@ -14,5 +14,5 @@ tenants:
   shop: {min: 12Mbps, max: 40Mbps, vms: {shop-1: host1, shop-2: host3}}
   batch: {min: 4Mbps, max: 40Mbps, vms: {batch-1: host2, batch-2: host3}}
 workloads:
-  victim: {tenant: shop, pattern: one-to-one, stop: 11s}
-  flood: {tenant: batch, pattern: flood, rate: 40Mbps, start: 3s}
+  victim: {tenant: shop, pattern: one-to-one, stop: 9s}
+  flood: {tenant: batch, pattern: flood, rate: 40Mbps, start: 2s}

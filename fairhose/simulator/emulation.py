@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,14 @@ from fairhose.simulator.fluid import Network
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import SAMPLE_S, Ping, Traffic, Transfer
 from fairhose.simulator.record import Auditor, Record
+from fairhose.simulator.regimes import Regime
 from fairhose.simulator.scenario import Event, Move, Scenario
-from fairhose.simulator.simulation import Watcher
+from fairhose.simulator.simulation import Watcher, simulate
 from fairhose.simulator.workloads import Offer, Offers
 
 _REPORTED_S = 1.0  # by when a receiver has reported on a step
 _HANDSHAKE_S = 0.3  # TCP starts this far ahead of UDP, whose flood would drown its handshake
+_RELIEF_S = SAMPLE_S - 0.05  # a stopped sender runs on for one sample; iperf3 starts in 50 ms
 
 
 def start_lab(scenario: Scenario, solver: str | None, server: str | None) -> Lab:
@@ -47,6 +49,8 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
     offers, fabric, step_s = scenario.offers(), scenario.fabric, scenario.step_s
     changed_links: dict[Link, float] = {}
     unread: deque[_Step] = deque()
+    # A first use compiles the audit's kernels, which must not happen while the clock runs.
+    simulate(replace(scenario, steps=1), Regime(scenario), Record.blank(scenario, "", "simulated"))
     with Traffic(lab) as traffic, ThreadPoolExecutor(64) as pool, ThreadPoolExecutor(1) as hands:
         senders = _Senders(traffic, pool, fabric, offers)
         reader = _Reader(scenario, offers, record, senders, _pings(traffic, fabric, offers))
@@ -106,24 +110,29 @@ class _Senders:
             pair: (float(offer.mbps[pair]), bool(offer.elastic[pair]), int(offer.flows[pair]))
             for pair in np.flatnonzero(offer.mbps).tolist()
         }
+        stopping = set()
         for pair, (kind, transfer) in list(self._running.items()):
             if wanted.get(pair) != kind:
                 self.pool.submit(self._stop, transfer)
+                stopping.add(pair)
                 del self._running[pair]
         new = {pair: kind for pair, kind in wanted.items() if pair not in self._running}
-        wait_s = _HANDSHAKE_S * any(elastic for _, elastic, _ in new.values())
+        handshake_s = _HANDSHAKE_S * any(elastic for _, elastic, _ in new.values())
         for pair, kind in new.items():
+            _, elastic, _ = kind
+            # A pair's old and new senders must not overlap, or the controller sees a burst.
+            wait_s = max(handshake_s * (not elastic), _RELIEF_S * (pair in stopping))
             transfer = self.pool.submit(self._start, pair, *kind, wait_s)
             self._running[pair] = kind, transfer
             self.started.append((pair, transfer))
 
     def _start(self, pair: int, mbps: float, elastic: bool, flows: int, wait_s: float) -> Transfer:
         src, dst = (self.fabric.vms[end[pair]] for end in (self.offers.src, self.offers.dst))
+        time.sleep(wait_s)
         if elastic:
             return self.traffic.tcp(
                 src, dst, mbps if mbps < self.offers.greedy_mbps else None, flows
             )
-        time.sleep(wait_s)
         return self.traffic.udp(src, dst, mbps, flows)
 
     def _stop(self, transfer: Future[Transfer]) -> None:

@@ -79,6 +79,10 @@ class Oracle(Regime):
         limits = Limits(known.keys, rate, rate, state.topology.vm_min)
         self.installed = replace(state, estimates=Estimates.none(), limits=limits)
 
+    def changed(self, step: int, fabric: Fabric, topology: Topology) -> None:
+        """It has no gate to bring traffic back to a mended link, so it places it afresh."""
+        self.fabric, self.installed = fabric, loop.State.start(topology)
+
 
 class Controlled(Regime):
     """The control loop. While its solver works, the old limits stay and counters go unread."""

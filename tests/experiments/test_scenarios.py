@@ -29,7 +29,8 @@ from distributed import LocalCluster
 from fairhose.cli.main import main
 
 if __name__ == "__main__":
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    two = {"n_workers": 2, "threads_per_worker": 1}
+    with LocalCluster(**two, host="127.0.0.1", dashboard_address=None) as cluster:
         sys.argv.append(f"--scheduler={cluster.scheduler_address}")
         try:
             main()
