@@ -14,6 +14,7 @@ from fairhose.controller import routing
 from fairhose.controller.gate.changes import Cause, Change, moves_between
 from fairhose.controller.gate.outlook import Models, Outlook
 from fairhose.controller.gate.verdicts import objectives_ms
+from fairhose.controller.loop import State
 from fairhose.controller.routing import set_share
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats, Routes, Topology
@@ -56,7 +57,8 @@ def _distinct(changes: list[Change]) -> list[Change]:
 
 def _for_rates(models: Models, now: Outlook, barred: Flags, link_back: bool) -> list[Change]:
     state = now.state
-    heat = _heat(routing.Trunks(state.usable, state.routes, now.per_route(now.sent_mbps)))
+    trunks = routing.Trunks(state.usable, state.routes, now.per_route(now.sent_mbps))
+    heat = _heat(trunks)
     movable = ((heat >= HOT) | link_back) & ~barred.all(axis=1)
     if not movable.any():
         return []
@@ -72,8 +74,9 @@ def _for_rates(models: Models, now: Outlook, barred: Flags, link_back: bool) -> 
     # The delay model may veto the boldest plan, so a smaller and a different one go with it.
     without_first = barred.copy()
     without_first[steps[0]] = True
+    plans = [steps, steps[: len(steps) // 4 + 1], balanced(without_first)[:1]]
     changes = []
-    for plan in (steps, steps[: len(steps) // 4 + 1], balanced(without_first)[:1]):
+    for plan in (*plans, _homeward(state, trunks, barred)):
         if plan:
             first = plan[0][0]
             cause: Cause = "held back" if held[first] and heat[first] >= HOT else "hot uplink"
@@ -102,10 +105,30 @@ def _for_delay(fabric: Fabric, now: Outlook, barred: Flags) -> list[Change]:
     return [Change("delay objective", _moves(state.routes, plan)) for plan in plans if plan]
 
 
+def _homeward(state: State, trunks: routing.Trunks, barred: Flags) -> list[Step]:
+    """After a large failure has ended: the pinned routes whose default path is emptier.
+
+    A route on its default needs no flow, so there may be any number of these.
+    """
+    t, routes = state.usable, state.routes
+    home = routing.default_plane(t, t.host_leaf[routes.src_host], routes.dst_host)
+    every = np.arange(len(home))
+    full = _fullness(trunks).sum(axis=1)  # not the fullest link, which is often the far one
+    emptier = full[every, home] < (full * routes.share).sum(axis=1) - _BETTER
+    rows = np.flatnonzero(emptier & (routes.share.max(axis=1) == 1) & ~barred[every, home])
+    steps = zip(rows.tolist(), home[rows].tolist(), strict=True)
+    return list(steps) if len(rows) > MOST_MOVES else []
+
+
+def _fullness(trunks: routing.Trunks) -> Floats:
+    """[routes, links of a path, planes]"""
+    full = np.divide(trunks.load, trunks.capacity, out=0 * trunks.load, where=trunks.capacity > 0)
+    return full[trunks.nodes]
+
+
 def _heat(trunks: routing.Trunks) -> Floats:
     """How full the fullest link of each route is."""
-    full = np.divide(trunks.load, trunks.capacity, out=0 * trunks.load, where=trunks.capacity > 0)
-    return (full[trunks.nodes].max(axis=1) * (trunks.share > 0)).max(axis=1)
+    return (_fullness(trunks).max(axis=1) * (trunks.share > 0)).max(axis=1)
 
 
 def _balance(trunks: routing.Trunks, movable: Flags, barred: Flags) -> list[Step]:

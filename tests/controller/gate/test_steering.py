@@ -214,3 +214,15 @@ def test_a_drained_spine_is_used_when_the_last_other_one_fails():
     setting.ask(partial(draining, name="spine1"))
     setting.set_links({("leaf1", "spine2"): 0})
     assert setting.spines("a") == {"spine1": 1}
+
+
+def test_after_a_large_failure_the_displaced_routes_go_home_at_once():
+    hosts = {side: [f"{side}{n}" for n in range(40)] for side in "lr"}
+    tenants = {a + b: tenant(a, b, 0.001) for a in hosts["l"] for b in hosts["r"]}
+    setting = Setting(tenants, dict.fromkeys(tenants, GREEDY), {"leaves": hosts}, reroute=False)
+    first = setting.run(1).state.routes.share
+    setting.set_links({("l", "spine1"): 0})
+    setting.steering.reroute = True
+    setting.set_links({})
+    assert (setting.run(1).state.routes.share != first).sum() == 0
+    assert "797 more" in setting.decided("applied")[0].change
