@@ -1,5 +1,8 @@
 """The command tree. Each module of commands attaches its own to it."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 
@@ -28,3 +31,18 @@ for _name, _commands in {
     "bench": bench,
 }.items():
     app.add_typer(_commands, name=_name)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fairhose {version('fairhose')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -11,6 +11,7 @@ from typer import Option
 from fairhose.cli.groups import app
 from fairhose.cli.places import FabricFile, LabName, RunDir, controller_at
 from fairhose.cli.tls import AllowInsecure, TlsCa, TlsCert, TlsKey
+from fairhose.errors import InputError
 
 Enforce = Annotated[
     Literal["both", "shapers", "meters", "none"], Option(help="What holds pairs to their limits.")
@@ -51,8 +52,14 @@ def controller(
     from fairhose.controller.ryu.hosting import host_app
     from fairhose.controller.service import Connections, assembled
     from fairhose.controller.settings import Settings
+    from fairhose.fabric.document import unknown
+    from fairhose.models.solvers import SOLVERS, THROUGHPUT_ONLY
     from fairhose.proto.transport import optional_tls
 
+    if solver not in SOLVERS:
+        raise InputError(unknown("solver", solver, SOLVERS))
+    if solver in THROUGHPUT_ONLY and objective != "throughput":
+        raise InputError(f"the solver {solver!r} needs --objective throughput")
     log_as_json()
     tls = optional_tls(tls_ca, tls_cert, tls_key)
     settings = Settings(

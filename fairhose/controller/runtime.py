@@ -82,6 +82,7 @@ class Controller:
         return answer
 
     def run(self) -> None:
+        log.info("controller started", extra={"enforce": self.settings.enforce})
         due_s = self.clock()
         while not self._stopping:
             self.react(max(due_s - self.clock(), 0))

@@ -1,7 +1,6 @@
 """Puts a controller together with its server, its agents, its command socket and its metrics."""
 
 import concurrent.futures
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,8 +28,6 @@ from fairhose.fabric.files import load_fabric
 from fairhose.proto import transport
 from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from fairhose.proto.v1.routing_pb2_grpc import add_RoutingServicer_to_server
-
-log = logging.getLogger(__name__)
 
 GATE_TIMEOUT_S = 20.0
 
@@ -109,5 +106,4 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
             )
             page = figures.serve(connections.metrics, connections.tls, connections.allow_insecure)
             stack.callback(page.shutdown)
-        log.info("controller started", extra={"fabric": str(path), "enforce": settings.enforce})
         yield controller

@@ -1,0 +1,170 @@
+"""The whole controller on simulated devices, one fault at a time."""
+
+import threading
+from concurrent.futures import CancelledError
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
+
+from fairhose.cli.status_view import view
+from fairhose.controller.devices.entries import Change, Flow, Group, Meter
+from fairhose.controller.metrics import Metrics
+from fairhose.controller.status import status
+from fairhose.errors import InputError, UnavailableError
+from tests.controller.world import World
+
+FABRIC = """
+fabric: {spines: [s1], spine_link: 20Mbps, host_link: 50Mbps, leaves: {l1: [h1], l2: [h2]}}
+tenants:
+  gold: {min: 12Mbps, max: 40Mbps, vms: {g1: h1, g2: h2}}
+  '[red]"<b>': {min: 4Mbps, max: 40Mbps, vms: {b1: h1, b2: h2}}
+"""
+GOLD, BRONZE = ("g1", "g2"), ("b1", "b2")
+SHARES = pytest.approx({GOLD: 14.25, BRONZE: 4.75}, rel=0.04)
+
+
+def flooded(folder, text=FABRIC, mbps=80, **settings):
+    world = World(folder, text, **settings)
+    world.wants = {GOLD: mbps, BRONZE: mbps}
+    world.run(8)
+    return world
+
+
+def device(world, name, kind="switch"):
+    devices = status(world.controller)["devices"]
+    return next(each for each in devices if (each["name"], each["kind"]) == (name, kind))
+
+
+@pytest.mark.parametrize("enforce", ["both", "meters", "shapers"])
+def test_steady_traffic_rewrites_nothing(tmp_path, enforce):
+    world, sent = flooded(tmp_path, enforce=enforce), []
+    assert world.sent == SHARES
+    for switch in world.switches.values():
+        switch.apply = sent.append
+    before = world.agents["h1"].shapers.limits.mbps.tolist()
+    world.run(30)
+    assert sent == []
+    assert world.agents["h1"].shapers.limits.mbps.tolist() == before
+
+
+@pytest.mark.parametrize("gbps", [40, 100, 400])
+def test_meters_are_right_at_high_rates(tmp_path, gbps):
+    text = FABRIC.replace("20Mbps", "2Tbps").replace("50Mbps", "2Tbps")
+    world = flooded(tmp_path, text.replace("40Mbps", f"{gbps}Gbps"), 9e5, enforce="meters")
+    assert list(world.sent.values()) == pytest.approx([1e3 * gbps] * 2, rel=0.011)
+
+
+def test_observing_installs_nothing_and_says_what_it_would(tmp_path):
+    world = flooded(tmp_path, observe_only=True)
+    assert not any(each.flows or each.meters or each.groups for each in world.switches.values())
+    assert not len(world.agents["h1"].shapers.limits.ids)
+    withheld = status(world.controller)["withheld"]
+    assert any("add Meter" in line for line in withheld["h1 limits"])
+    assert device(world, "h1")["installed"] == 0
+
+
+def test_a_full_meter_table_is_reported_and_its_pairs_stay_within_their_minimums(tmp_path):
+    world = World(tmp_path, FABRIC, enforce="meters")
+    world.run(3)
+    world.switches["h1"].most_meters = 2
+    world.wants = {GOLD: 80, BRONZE: 80}
+    for _ in range(6):
+        world.run()
+        assert world.sent[GOLD] <= 12.2
+        assert world.sent[BRONZE] <= 4.1
+    assert "out of meters" in device(world, "h1")["fault"]
+    assert device(world, "h1")["installed"] < device(world, "h1")["wanted"]
+    world.switches["h1"].most_meters = 100
+    world.run(4)
+    assert world.sent == SHARES
+
+
+def test_missing_statistics_are_not_taken_for_silence(tmp_path):
+    world = flooded(tmp_path, enforce="meters")
+    world.switches["h1"].stalled = True
+    world.run(10)
+    now = status(world.controller)
+    assert [pair["greedy"] for pair in now["pairs"]] == [True, True]
+    assert device(world, "h1")["fault"] == "does not answer"
+    world.switches["h1"].resume()
+    world.run()
+    assert world.sent == SHARES
+
+
+def test_a_restart_removes_stale_entries_and_disturbs_no_limit(tmp_path):
+    world = flooded(tmp_path)
+    stale = [Meter(20_000, 5, 5), Group(0xFA1B0009, "select", (1,)), Flow(9, 1, (), cookie=0xFA1B)]
+    switch = world.switches["h1"]
+    switch.apply([Change("add", entry) for entry in stale])
+    world.start_controller()
+    for _ in range(5):
+        world.run()
+        assert world.sent == SHARES
+    held = [*switch.meters.values(), *switch.groups.values(), *switch.flows.values()]
+    assert not set(stale) & set(held)
+
+
+def test_without_a_controller_pairs_fall_to_their_floors(tmp_path):
+    world = flooded(tmp_path)
+    world.controller = None
+    world.run(3)
+    assert world.sent == pytest.approx({GOLD: 12, BRONZE: 4})
+
+
+def test_without_a_server_the_local_rule_answers_and_status_says_why(tmp_path):
+    world = World(tmp_path, FABRIC)
+
+    def dead(question):
+        raise UnavailableError("no answer")
+
+    world.allocator, world.wants = dead, {GOLD: 80, BRONZE: 80}
+    world.run(8)
+    assert world.sent == SHARES
+    assert status(world.controller)["fallback"] == "no answer"
+
+
+def test_a_refused_reload_changes_nothing(tmp_path):
+    world = flooded(tmp_path)
+    with pytest.raises(InputError, match="oversold"):
+        world.reload(FABRIC.replace("12Mbps", "19Mbps"))
+    world.run(2)
+    assert world.sent == SHARES
+    assert "need 23Mbps" in status(world.controller)["reload_error"]
+
+
+def test_link_rates_outlive_a_restart(tmp_path):
+    world = flooded(tmp_path)
+    world.controller.set_link_rate("s1", "l1", 18)
+    world.start_controller()
+    world.run(5)
+    assert sum(world.sent.values()) == pytest.approx(0.95 * 18, rel=0.03)
+
+
+def test_a_shortfall_shows_in_metrics_and_status_with_names_as_text(tmp_path):
+    world = flooded(tmp_path)
+    world.controller.set_link_rate("s1", "l1", 8)
+    world.run(4)
+    registry = CollectorRegistry()
+    registry.register(Metrics(lambda: status(world.controller)))
+    families = {
+        f.name: f for f in text_string_to_metric_families(generate_latest(registry).decode())
+    }
+    samples = families["fairhose_tenant_shortfall_bits_per_second"].samples
+    shortfall = {sample.labels["tenant"]: sample.value for sample in samples}
+    assert shortfall == pytest.approx({"gold": 6e6, '[red]"<b>': 2e6}, rel=0.05)
+    console = Console(record=True, width=120)
+    console.print(view(status(world.controller)))
+    assert '[red]"<b>' in console.export_text()
+
+
+def test_a_stopped_controller_keeps_no_caller_waiting(tmp_path):
+    controller = World(tmp_path, FABRIC).controller
+    loop = threading.Thread(target=controller.run)
+    loop.start()
+    assert controller.call(lambda: 7).result(30) == 7
+    controller.post(controller.stop)
+    loop.join(30)
+    with pytest.raises(CancelledError):
+        controller.call(lambda: 7).result(5)
