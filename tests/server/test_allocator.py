@@ -186,3 +186,9 @@ def test_the_cache_forgets_the_topology_unused_for_longest():
     cache.get(first.digest)
     cache.add(third)
     assert [cache.get(t.digest) for t in (first, second, third)] == [first, None, third]
+
+
+def test_a_compressed_request_is_refused_unexpanded(channel):
+    allocate = channel.unary_unary("/fairhose.v1.Allocator/Allocate")
+    call = allocate.future(bytes(2**20), timeout=30, compression=grpc.Compression.Gzip)
+    assert call.code() == grpc.StatusCode.UNIMPLEMENTED
