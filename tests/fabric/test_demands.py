@@ -39,7 +39,9 @@ def read(tmp_path_factory):
         HEADER + "a,007,1.5\n7,a,0\n",
         "\ufeffsrc,dst,demand_mbps\r\n\r\na,007,1.5\r\n,,\r\n7,a,0",
         " SRC , Dst , Demand Mbps \n a , 007 , 1.5 \n7, a, 0\n",
-        "src;dst;demand_mbps\na;007;1.500\n7;a;0\n",
+        "src;dst;demand_mbps\na;007;1.500\n7;a;0.0\n",
+        "src\tdst\tdemand_mbps\na\t007\t1.500\n7\ta\t0\n",
+        "Demands, March\n# src: the monitor\n\nsrc;dst;demand_mbps\na;007;1,500\n7;a;0,0\n",
         "sep=;\nsrc;dst;demand_mbps;\na;007;1,5;\n7;a;0;\n",
         'demand_mbps\tnote\tdst\tsrc\n15e-1\tbusy\t"007"\ta\n0\t\ta\t7\n',
         ",,\n" + HEADER + "a,007,1.5\r7,a,0\r",
@@ -65,14 +67,31 @@ def test_files_as_people_save_them_give_the_clean_result(read, text):
         (HEADER + "a,7,1,5\n", "d.csv:2: 4 values, but the header has 3 columns"),
         (HEADER + "a,7\n", "2 values"),
         (HEADER + "a,7,1\n7,a,1\na,7,2\n", "d.csv:4: 'a' to '7' is already on line 2"),
-        ("src;dst;demand_mbps\na;7;1,234\n", "'1,234' is ambiguous; write 1234 or 1.234"),
-        ("src;dst;demand_mbps\na;7;1.234\n7;a;1,5\n", "has a point, in a file with decimal commas"),
+        ("src;dst;demand_mbps\na;7;1,234\n", "'1,234' is ambiguous; write 1234 or 1,2340"),
+        ("src;dst;demand_mbps\na;7;1.234\n", "'1.234' is ambiguous; write 1234 or 1.2340"),
+        (HEADER + 'a,7,"1,234"\n', "is ambiguous"),
+        (HEADER + 'a,7,"1,5"\n', "'1,5' is not a number"),
+        ("src;dst;demand_mbps\na;7;1.234\n7;a;1,5\n", "d.csv:2: demand_mbps '1.234' is ambiguous"),
     ],
 )
 def test_a_fault_is_named_with_its_line(read, text, message):
     with pytest.raises(InputError) as caught:
         read(text)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell"),
+    [
+        (",", '"12,345.5"'),
+        (",", "12\xa0345.5"),
+        (";", "12.345,5"),
+        (";", "12 345,5"),
+        (";", "12,345.5"),
+    ],
+)
+def test_thousands_are_read_where_they_cannot_be_mistaken(read, separator, cell):
+    assert read((HEADER + "a,7,").replace(",", separator) + cell) == [("a", "7", 12345.5)]
 
 
 def test_another_encoding_is_refused(read):
