@@ -67,7 +67,7 @@ class Forecast:
         return replace(self, table=self.table.take(row, axis=1) * found)
 
     def forgetting(self, pairs: Flags) -> "Forecast":
-        return replace(self, table=self.table * ~pairs)
+        return replace(self, table=self.table * ~pairs) if pairs.any() else self
 
     def after(self, sent_mbps: Floats, measured: Flags | bool = True) -> "Forecast":
         level, scatter, lean, memory, age, mean = self.table
@@ -88,4 +88,6 @@ class Forecast:
             age + 1,
             mean + gain * (sent_mbps - mean),
         ]
-        return replace(self, table=np.where(measured, columns, self.table))
+        table = np.stack(columns)
+        np.copyto(table, self.table, where=np.logical_not(measured))
+        return replace(self, table=table)

@@ -56,7 +56,9 @@ def save(folder: Path, files: Mapping[str, Iterable[str]]) -> None:
     """Earlier results stay whole until all the new ones are written."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
         for name, parts in files.items():
-            with Path(drafts, name).open("w", encoding="utf-8", newline="") as draft:
+            with Path(drafts, name).open(
+                "w", encoding="utf-8", errors="replace", newline=""
+            ) as draft:
                 draft.writelines([parts] if isinstance(parts, str) else parts)
         for name in files:
             os.replace(Path(drafts, name), folder / name)

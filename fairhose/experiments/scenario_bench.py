@@ -1,5 +1,6 @@
 """The simulator at data-centre size: 288 hosts and 4,608 VMs."""
 
+import importlib
 import json
 import multiprocessing
 import resource
@@ -58,7 +59,9 @@ def cost(density: int, seconds: int, gate: bool, leaves: int = LEAVES) -> Cost:
 
 
 def _cost(density: int, seconds: int, gate: bool, leaves: int) -> Cost:
-    simulated(_dense(1, 8, gate, leaves=2), DEFAULT_SOLVER)  # loads the kernels and models
+    if gate:
+        importlib.import_module("fairhose.models.delay.predictor")  # torch takes seconds to load
+    simulated(_dense(1, 8, gate, leaves=2), DEFAULT_SOLVER)  # and the kernels a moment
     before_mib, scenario = _peak_mib(), _dense(density, seconds, gate, leaves)
     began_s = time.perf_counter()
     record = simulated(scenario, DEFAULT_SOLVER)

@@ -53,5 +53,5 @@ class HeatMap:
         shades = colors.LinearSegmentedColormap.from_list("load", list(SHADES.items()))
         png = io.BytesIO()
         shown = shades.with_extremes(bad=DOWN)
-        image.imsave(png, np.concatenate(rows), 0, 1, shown, "png", metadata={"Software": None})
+        image.imsave(png, np.concatenate(rows), 0, 1, shown, "png")
         return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -68,7 +68,7 @@ def compared(
     watcher: Callable[[str], Watcher | None] = lambda _: None,
 ) -> Iterator[Record]:
     with ExitStack() as stack:
-        ready = stack.enter_context(server_beside()) if emulated else None
+        ready = stack.enter_context(server_beside()) if set(emulated) - {"none"} else None
         for name in regimes:
             yield simulated(scenario, name, watcher(name))
         for name in emulated:

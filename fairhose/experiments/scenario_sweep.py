@@ -32,9 +32,9 @@ def points_of(
     if (count := len(paths) * math.prod(map(len, varied.values()))) > MAX_POINTS:
         raise InputError(f"--vary: {count:,} combinations are past the limit of {MAX_POINTS:,}")
     points = []
-    for path, *values in product(paths, *varied.values()):
-        scenario = load_scenario(path, dict(zip(varied, map(str, values), strict=True)))
-        points.append(Point(scenario, tuple(values), regimes_of(scenario, compare)))
+    for path, values in product(paths, product(*varied.values())):
+        scenario = load_scenario(path, dict(zip(varied, values, strict=True)))
+        points.append(Point(scenario, values, regimes_of(scenario, compare)))
     return points
 
 

@@ -87,6 +87,9 @@ class WorkloadReader:
             pairs, series = keys["series"].parsed(
                 lambda file: load_series(self.folder / file, self.fabric)
             )
+            if series.times_s[0] >= self.duration_s:
+                cause = f"begins at {series.times_s[0]:.0f} s, after the scenario has ended"
+                raise keys["series"].error(f"{cause}; time_s counts from the workload's start")
             self._count(len(pairs), node)
             workload = replace(workload, keys=pairs, mbps=np.ones(len(pairs)), trace=series)
         elif kind == "matrices":

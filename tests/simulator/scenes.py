@@ -21,6 +21,21 @@ tenants:
   bronze: {min: 2Mbps, max: 40Mbps, vms: {b1: a, b2: b, b3: c, b4: d}}
 """
 
+GOLD = "tenant: gold, pattern: one-to-one"
+BRONZE = "tenant: bronze, pattern: one-to-one"
+FLOOD = "tenant: bronze, pattern: flood, rate: 20Mbps"
+TWO_SPINES = BOTTLENECK.replace("[spine]", "[s1, s2]")
+THREE_TIER = """
+fabric:
+  pods:
+    east: {spines: [e1, e2], leaves: {left: [a, b]}}
+    west: {spines: [w1, w2], leaves: {right: [c, d]}}
+  super_spines: [top1, top2]
+  super_spine_link: 10Mbps
+  spine_link: 50Mbps
+  host_link: 50Mbps
+""" + BOTTLENECK[BOTTLENECK.index("tenants:") :]
+
 
 def scene(*workloads, fabric=BOTTLENECK, duration="10s", more="", folder=Path()):
     """Each workload is the inside of its mapping. They are named w0, w1 and so on."""

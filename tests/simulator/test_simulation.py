@@ -14,22 +14,7 @@ from fairhose.simulator import regimes
 from fairhose.simulator.links import link_names
 from fairhose.simulator.record import Record
 from fairhose.simulator.simulation import simulate
-from tests.simulator.scenes import BOTTLENECK, scene
-
-GOLD = "tenant: gold, pattern: one-to-one"
-BRONZE = "tenant: bronze, pattern: one-to-one"
-FLOOD = "tenant: bronze, pattern: flood, rate: 20Mbps"
-TWO_SPINES = BOTTLENECK.replace("[spine]", "[s1, s2]")
-THREE_TIER = """
-fabric:
-  pods:
-    east: {spines: [e1, e2], leaves: {left: [a, b]}}
-    west: {spines: [w1, w2], leaves: {right: [c, d]}}
-  super_spines: [top1, top2]
-  super_spine_link: 10Mbps
-  spine_link: 50Mbps
-  host_link: 50Mbps
-""" + BOTTLENECK[BOTTLENECK.index("tenants:") :]
+from tests.simulator.scenes import BOTTLENECK, BRONZE, FLOOD, GOLD, THREE_TIER, TWO_SPINES, scene
 
 
 def throughput(scenario, regime):

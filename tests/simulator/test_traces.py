@@ -32,6 +32,7 @@ def test_a_rate_in_a_series_holds_until_its_pairs_next(replay, text):
     ("rows", "message"),
     [
         ("", "no rows"),
+        ("1700000000,g1,g2,1\n", "begins at 1700000000 s, after the scenario has ended"),
         ("0,g1,b1,1\n", "trace:2: .*tenant"),
         ("0,g1,g2,-1\n", "trace:2: demand_mbps '-1' is negative"),
         ("0,g1,g2,1e30\n", "trace:2: .*past the limit"),

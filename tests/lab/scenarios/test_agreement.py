@@ -1,0 +1,43 @@
+"""The fluid simulator against real switches, on the examples that fit both."""
+
+import csv
+import subprocess
+import sys
+
+import pytest
+
+from fairhose.experiments.scenario_figures import agreement
+from fairhose.experiments.scenario_runs import simulated
+from fairhose.simulator.emulation import emulate, start_lab
+from fairhose.simulator.record import Record
+from fairhose.simulator.scenario_file import load_scenario
+from tests.simulator.scenes import BRONZE, EXAMPLES, GOLD, THREE_TIER
+
+
+# Each new rate of the replay reaches the lab's controller part of the way through an interval.
+@pytest.mark.parametrize(
+    ("name", "within"),
+    [("noisy-neighbour", 0.1), ("incast", 0.1), ("failure", 0.1), ("replay", 0.2)],
+)
+def test_each_tenants_throughput_agrees(lab_server, name, within):
+    scenario = load_scenario(EXAMPLES / f"{name}.yaml")
+    with start_lab(scenario, "gnn", lab_server) as lab:
+        emulated = emulate(scenario, lab, Record.blank(scenario, "gnn", "emulated"))
+    tenants = agreement(scenario, [simulated(scenario, "gnn"), emulated])
+    assert [tenant.difference for tenant in tenants] == pytest.approx([0, 0], abs=within)
+    assert (emulated.tenants["delay_ms"][-1] > 0).all()
+
+
+def test_the_command_emulates_three_tiers_beside_their_simulation(tmp_path):
+    workloads = f"workloads: {{w0: {{{GOLD}}}, w1: {{{BRONZE}, protocol: udp, rate: 1Mbps}}}}"
+    (tmp_path / "s.yaml").write_text(f"duration: 5s\n{THREE_TIER}\n{workloads}")
+    command = ["simulate", tmp_path / "s.yaml", "--emulate", "--compare=none", "--out", tmp_path]
+    subprocess.run([sys.executable, "-m", "fairhose", *command], check=True)
+    with (tmp_path / "summary.csv").open() as file:
+        mbps = {
+            r["mode"]: float(r["throughput_mbps"])
+            for r in csv.DictReader(file)
+            if r["regime"] == "none"
+        }
+    assert mbps["emulated"] == pytest.approx(mbps["simulated"], rel=0.1)
+    assert "The simulation against the lab" in (tmp_path / "report.html").read_text()
