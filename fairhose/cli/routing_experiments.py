@@ -1,6 +1,6 @@
 """The benchmark of routing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
@@ -20,8 +20,8 @@ _HEADS = ("traffic", "method", "median error", "90th", "better routing", "better
 @bench.command()
 def routing(
     only: Annotated[
-        Literal["trials", "delays"] | None,
-        Option(help="The trials take 3 minutes, and measuring delays 12."),
+        Literal["scale", "trials", "delays"] | None,
+        Option(help="These take 1, 3 and 12 minutes. Only scale needs no root."),
     ] = None,
     out: Annotated[Path, Option(help=f"For {_MEASUREMENTS}.")] = Path("fairhose-routing"),
     seed: Annotated[int, Option(help="Of the loads and routes.", min=0)] = 0,
@@ -29,7 +29,7 @@ def routing(
         Path | None, Option(metavar="FILE", help="Score stored measurements. Needs no root.")
     ] = None,
 ) -> None:
-    """Try moves, splits and failures on real switches, and score predicted delays. Needs root."""
+    """Try moves, splits and failures on real switches, and score predicted delays."""
     from fairhose.experiments import pages
     from fairhose.experiments.routing_delays import Measurements, every_series, load_measurements
     from fairhose.experiments.servers import server_beside
@@ -40,15 +40,16 @@ def routing(
             raise InputError("--rescore measures nothing, so it does not go with --only")
         _show_scores(load_measurements(rescore), rescore)
         return
-    if reason := why_unavailable():
+    parts = [only] if only else ["scale", "trials", "delays"]
+    if parts != ["scale"] and (reason := why_unavailable()):
         raise UnavailableError(reason)
-    if only != "trials":
+    if "delays" in parts:
         pages.prepare(out)
     with server_beside() as ready:
-        for trial, figures in _trials(ready()) if only != "delays" else ():
-            listed = ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
+        for trial, figures in _trials(ready(), parts):
+            listed = ", ".join(f"{name} {round(value, 2):g}" for name, value in figures.items())
             print(f"{trial}: {listed}", flush=True)
-        if only == "trials":
+        if "delays" not in parts:
             return
         measured = []
         for series in every_series(ready(), seed):
@@ -59,9 +60,13 @@ def routing(
     _show_scores(measurements, out / _MEASUREMENTS)
 
 
-def _trials(server: str) -> "Iterator[tuple[str, Figures]]":
-    from fairhose.experiments import routing_act, routing_trials
+def _trials(server: str, parts: Sequence[str]) -> "Iterator[tuple[str, Figures]]":
+    from fairhose.experiments import routing_act, routing_scale, routing_trials
 
+    if "scale" in parts:
+        yield "the gate beside the loop, 288 hosts", routing_scale.beside_the_loop(server)
+    if "trials" not in parts:
+        return
     yield "two heavy pairs on one spine", routing_trials.separation(server)
     yield "one minimum of 15", routing_trials.unpinnable(server, 1, 15)
     yield "three minimums of 6", routing_trials.unpinnable(server, 3, 6)

@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -98,8 +98,8 @@ def measure(server: str, kind: Kind, scheduler: str, seed: int) -> Series:
         Datagrams(lab, seed) as datagrams,
     ):
         with lab.controller() as controller:
-            for leaf, (spine, mbps) in itertools.product(_LEAVES, _SPINE_MBPS.items()):
-                controller.set_link_rate(leaf, spine, 10 * mbps)
+            for leaf, (spine, rate) in itertools.product(_LEAVES, _SPINE_MBPS.items()):
+                controller.set_link_rate(leaf, spine, 10 * rate)
         names, size = (_PROBES, _PROBE_BYTES) if kind == "tcp" else (_SENDERS, FRAME_BYTES)
         streams = {name: datagrams.poisson(*vms_of(name), _PROBE_MBPS, size) for name in names}
         wait_for(lambda: all(spines_of(lab, name) for name in names), "the first routes")
@@ -136,7 +136,7 @@ def fabric_for(scheduler: str, most_mbps: Floats) -> str:
     """A probe has the hosts and the class of its pair, but not its shaper."""
     tenants = {}
     for number, (hosts, most) in enumerate(zip(_HOSTS, most_mbps.tolist(), strict=True)):
-        extra = {"class": int(number % 3 > 0)} if SCHEDULERS[scheduler] else {}
+        extra: dict[str, Any] = {"class": int(number % 3 > 0)} if SCHEDULERS[scheduler] else {}
         tenants[_SENDERS[number]] = tenant(*hosts, 0.3, most, **extra)
         tenants[_PROBES[number]] = tenant(*hosts, 0.3, 20, **extra)
     rates = {spine: f"{mbps:g}Mbps" for spine, mbps in _SPINE_MBPS.items()}
