@@ -144,9 +144,9 @@ def simulate(
 @train.command("delay")
 def train_delay(
     folder: Folder = Path("delay-training"),
-    shards: Shards = 1600,
-    held_out: HeldOut = 12,
-    steps: Steps = 30_000,
+    shards: Shards = 440,
+    held_out: HeldOut = 6,
+    steps: Steps = 7000,
     seed: Seed = 0,
     device: Device = "cpu",
     processes: Processes = None,
@@ -164,8 +164,8 @@ def train_delay(
 def train_steredeg(
     folder: Folder = Path("delay-training"),
     size: Annotated[str, Option(help="small, or the paper's own: paper.")] = "small",
-    shards: Shards = 600,
-    held_out: HeldOut = 12,
+    shards: Shards = 440,
+    held_out: HeldOut = 6,
     steps: Steps = 2000,
     seed: Seed = 0,
     device: Device = "cpu",

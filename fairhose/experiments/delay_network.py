@@ -16,7 +16,7 @@ import numpy as np
 
 from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
-from fairhose.fabric.table import Table
+from fairhose.fabric.table import Table, column_name
 from fairhose.fabric.text import read_text
 from fairhose.queueing.network import MAX_CLASSES, Flows, Network, Scheduler, Source
 from fairhose.queueing.sample import Sample, links_along
@@ -64,8 +64,7 @@ class _OpenTable(Table):
         self.text = unicodedata.normalize("NFC", self.text)
 
     def records(self, defaults: dict[str, str]) -> Iterator[dict[str, str]]:
-        rows = (row for row in self._filled_rows() if not row[0].startswith("sep="))
-        header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in next(rows, [])]
+        header = [column_name(cell) for cell in next(self._filled_rows(), [])]
         if typo := _misspelt(header, [*self.columns, *defaults], likeness=0.65):
             raise self.error(typo)
         self.columns = [*self.columns, *(name for name in defaults if name in header)]

@@ -49,11 +49,13 @@ def _on_cluster(
 ) -> Iterator[Result]:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise UnavailableError(
             "a Dask cluster needs fairhose installed with its `dask` extra"
         ) from None
     try:
+        get_address_host(scheduler)  # a Client that fails on its address hangs when collected
         client = Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except ValueError as error:
         raise InputError(f"{scheduler}: not a Dask scheduler's address: {error}") from None

@@ -30,9 +30,9 @@ from fairhose.queueing.sample import Sample
 # The paper's two schedulers, in its ticks of 128 samples: length, base rate and highest rate.
 _PHASES = ((500_000 / 128, 1e-8, 1e-3), (250_000 / 128, 1e-10, 1e-4))
 _TICKS_UP, _TICKS_DOWN, _DECAY = 10, 800, 0.999
-# A short run of a narrow network needs more and larger steps than the paper's.
-_BATCH = {"paper": 8, "small": 1}
-_RATE_FACTOR = {"paper": 1.0, "small": 4.0}
+# Samples in a batch, a factor on the paper's rate, and the longest gradient. A short run of a
+# narrow network needs more and larger steps.
+_STRIDE = {"paper": (8, 1.0, np.inf), "small": (1, 6.0, 1.0)}
 
 
 def cyclic_rate(progress: float) -> float:
@@ -49,6 +49,7 @@ def cyclic_rate(progress: float) -> float:
 def train_steredeg(run: Run, out: Path, size: str) -> None:
     if size not in ENSEMBLES:
         raise InputError(f"unknown size {size!r}: expected {' or '.join(ENSEMBLES)}")
+    batch, rate_factor, max_gradient = _STRIDE[size]
     with joining(run.device) as member:
         if member.leads:
             run.report(describe(size))
@@ -59,8 +60,8 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
         check = Batch.from_data_list(held_out).to(member.device)
 
         def error_of(loss: str, model: nn.Module, chosen: list[int]) -> Tensor:
-            batch = Batch.from_data_list([graphs[i] for i in chosen]).to(member.device)
-            predicted, label = _labelled(model, batch)
+            joined = Batch.from_data_list([graphs[i] for i in chosen]).to(member.device)
+            predicted, label = _labelled(model, joined)
             miss = predicted - label.log1p()
             return (miss.abs() / label.log1p() if loss == "mape" else miss.square()).mean()
 
@@ -80,10 +81,11 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
                 run,
                 member,
                 items=len(graphs),
-                batch=_BATCH[size],
+                batch=batch,
                 error_of=partial(error_of, shape.loss),
-                rate_at=lambda step: _RATE_FACTOR[size] * cyclic_rate(step / run.steps),
+                rate_at=lambda step: rate_factor * cyclic_rate(step / run.steps),
                 score=partial(score, model),
+                max_gradient=max_gradient,
             )
             members.append(model)
         if member.leads:
