@@ -88,12 +88,20 @@ def score(measurements: Measurements, kind: Kind, method: Method, source: str) -
 
 def _routed(fabric: Fabric, queues: FabricQueues, run: Run) -> Routed:
     """Every pair is pinned, so the flows follow the order of the run's pairs."""
+    if len({pair.tenant for pair in run.pairs}) < len(run.pairs):
+        raise InputError("a run may name each tenant only once")
     src, dst = np.array([pair_of(fabric, *vms_of(p.tenant)) for p in run.pairs], np.int32).T
     demands = Demands(src, dst, np.array([pair.mbps for pair in run.pairs]))
     state = what_if.stated(fabric, demands, [(*vms_of(p.tenant), p.spine) for p in run.pairs])
     routed = queues.routed(demands, np.array([not p.delay_ms for p in run.pairs]), state.routes)
-    if len(routed.flows) > len(run.pairs) or not any(pair.delay_ms for pair in run.pairs):
-        raise InputError("a run needs one spine for each pair of hosts, and a measured delay")
+    if (
+        len(routed.flows) > len(run.pairs)
+        or routed.cut_off.any()
+        or not any(pair.delay_ms for pair in run.pairs)
+    ):
+        raise InputError(
+            "a run needs one working spine for each pair of hosts, and a measured delay"
+        )
     return routed
 
 
