@@ -23,6 +23,7 @@ TINY = 1e-100
 # Pairs at a floor or a ceiling count as this elastic, since a small move may free them.
 FAIR_GIVE, THROUGHPUT_GIVE = 0.025, 0.25
 _RESIDUAL_SCALE = 0.3  # a residual at the target gap then leaves rates within about 0.5%
+_WORTH_ROUNDING = 0.05  # a residual
 _FAIR_REFILL = 0.02  # what a pair may add before all others have had their turn
 
 
@@ -40,14 +41,15 @@ class Market(ABC):
 
     target_gap: ClassVar[float]
     small_target_gap: ClassVar[float]
-    first_try: ClassVar[float]  # the residual at which repair is first worth its cost, in targets
-    retry: ClassVar[float]  # how far the residual must then shrink before each further try
+    first_try: ClassVar[float]  # the likely gap, in targets, at which repair first pays
+    retry: ClassVar[float]  # how far it must then shrink before each further try
     leash: ClassVar[float]  # how much of its last move a link may take back after it overshot
 
     extra: Floats  # [pairs]: their latest answer, which may overload links
     repaired: Floats  # [pairs]: what `gap` is about
     gap: float
     residual: float  # the error left in `extra`, estimated from the links, on the scale of the gap
+    likely_gap: float  # what `settle` would prove now, on the same estimate
     opening_prices: Floats  # [links]
     scale: Floats  # [links]: a price that is plausible for each
 
@@ -84,7 +86,7 @@ class FairMarket(Market):
         sums, total = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
         response, self._slack_cost = _read_fair(sums, prices, c.spare, self.scale, self.widest_unit)
         by_pair, by_rate = _changes_asked(response, sums, prices, c.spare, c.capacity, c.link_pairs)
-        self.residual = _RESIDUAL_SCALE * max(
+        self.residual = self.likely_gap = _RESIDUAL_SCALE * max(
             by_pair / len(c.room), by_rate / (self._floors + total)
         )
         return response
@@ -103,7 +105,7 @@ class ThroughputMarket(Market):
     """
 
     target_gap, small_target_gap = 5e-3, 1e-3
-    first_try, retry, leash = 6.0, 0.5, 1.1
+    first_try, retry, leash = 4.0, 0.5, 1.1
 
     def __init__(self, contest: Contest) -> None:
         super().__init__(contest)
@@ -115,6 +117,7 @@ class ThroughputMarket(Market):
         self._floors = float(contest.floor.sum())
         self._bound, self._carried = np.inf, -np.inf
         self._strides = strides()
+        self._cut = np.zeros(len(fits), bool)
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
@@ -123,16 +126,28 @@ class ThroughputMarket(Market):
         )
         response, revenue, overload = _read_throughput(sums, prices, c.spare, self.scale)
         self._bound = min(self._bound, profit + revenue)
-        self.gap, self.residual = self._gap(self._carried), self._gap(total - overload)
+        self.residual = self._gap(profit + revenue, total - overload)
+        if self.residual < _WORTH_ROUNDING:
+            self._try_rounded(prices)
+        self.gap = self._gap(self._bound, self._carried)
+        self.likely_gap = self._gap(self._bound, total - overload)
         return response
 
     def settle(self, extra: Floats, load: Floats) -> None:
         repaired = repair(self.contest, extra, load, 0.0)
         if (carried := float(repaired.sum())) > self._carried:
-            self.repaired, self._carried, self.gap = repaired, carried, self._gap(carried)
+            self.repaired, self._carried = repaired, carried
+            self.gap = self._gap(self._bound, carried)
 
-    def _gap(self, total: float) -> float:
-        return max((self._bound - total) / (self._bound + self._floors), 0.0)
+    def _try_rounded(self, prices: Floats) -> None:
+        """The best prices mostly mark a cut, each 0 or 1, and the rounds only creep towards it."""
+        c, cut = self.contest, prices > 0.5 * self.scale
+        if not np.array_equal(cut, self._cut):
+            self._cut, rounded = cut, cut * self.scale
+            self._bound = min(self._bound, _profit(c.paths, rounded, c.room) + rounded @ c.spare)
+
+    def _gap(self, bound: float, total: float) -> float:
+        return max((bound - total) / (bound + self._floors), 0.0)
 
 
 def strides() -> Iterator[float]:
@@ -246,6 +261,17 @@ def _respond_throughput(
         total += taken
         passes.add_on_path(sums, h, k, t, (taken, step * (taken == wanted), step, 0.0))
     return passes.link_sums(paths, sums), profit, total
+
+
+@kernel
+def _profit(paths: Paths, prices: Floats, room: Floats) -> float:
+    """The most that pairs could earn at these prices."""
+    head, trunk, tail = paths.head, paths.trunk, paths.tail
+    cost, profit = passes.segment_sum(paths, prices), 0.0
+    for pair in range(len(head)):
+        margin = 1 - (cost[head[pair]] + cost[trunk[pair]] + cost[tail[pair]])
+        profit += room[pair] * max(margin, 0.0)
+    return profit
 
 
 @kernel

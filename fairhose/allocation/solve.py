@@ -58,15 +58,15 @@ def allocate(
 
     for rounds in itertools.count(1):
         response = market.respond(pricing.prices)
-        residual = market.residual
+        likely_gap = market.likely_gap
         last = rounds >= most_rounds or time.monotonic() >= stop
-        if (residual <= trigger or last) and market.gap > target:
+        if (likely_gap <= trigger or last) and market.gap > target:
             market.settle(market.extra, response.load)
-            trigger = residual * market.retry
+            trigger = likely_gap * market.retry
         if market.gap <= target or last:
             break
-        if residual < _PROGRESS * least:
-            least, progressed = residual, rounds
+        if likely_gap < _PROGRESS * least:
+            least, progressed = likely_gap, rounds
         if provisional and rounds - progressed >= _PATIENCE + rounds // 2:
             provisional = False
             solver = rule.name if rule is FIXED_RULE else f"{rule.name}+{FIXED_RULE.name}"

@@ -18,7 +18,7 @@ Size = Annotated[str, Option(help="HOSTS_VMS_TENANTS, such as 32_4_6 or 512_16_5
 @train.command("allocator")
 def train_allocator(
     out: Out = Path("allocator.safetensors"),
-    steps: Annotated[int, Option(min=1)] = 3000,
+    steps: Annotated[int, Option(min=1)] = 1600,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:

@@ -1,13 +1,15 @@
-"""Trains the price GNN through its unrolled rounds. It needs no labels from a solver."""
+"""Trains the price GNN, with no labels from a solver.
 
-from collections.abc import Callable
+First by backpropagation through its unrolled rounds, then by the gradients of `evolution.py`.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor, distributed
 from torch_geometric.data import HeteroData
 
@@ -19,25 +21,29 @@ from fairhose.allocation.problem import OBJECTIVES, Objective, Problem
 from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate
 from fairhose.fabric.topology import Floats
-from fairhose.models.delay.loop import joining
+from fairhose.models.delay.loop import Member, joining
 from fairhose.models.delay.soap import Soap
+from fairhose.models.prices.evolution import ENOUGH, ROUNDS, batches, draw_rounds, estimate_gradient
 from fairhose.models.prices.network import CROSSES, PriceNetwork, Round
 from fairhose.models.prices.rule import FORMAT
 from fairhose.models.weights import save_weights
 
+# For each step: the optimiser, with its gradients in place, and each objective's log error.
+Stage = Iterator[tuple[torch.optim.Optimizer, list[float]]]
+
 
 @dataclass(frozen=True)
 class Plan:
-    steps: int = 3000
+    steps: int = 1600
     seed: int = 0
     device: str = "cpu"
     learning_rate: float = 3e-3
+    evolution_rate: float = 0.008
     most_pairs: int = 8000
 
 
-_ENOUGH = {"fair": 1e-4, "throughput": 1e-3}  # errors below these earn little
+_BACKPROPAGATED = 0.5  # of the steps
 _REPORT_EVERY = 200
-ROUNDS: dict[Objective, int] = {"fair": 12, "throughput": 16}
 
 
 def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -> HeteroData:
@@ -90,7 +96,7 @@ def unrolled_loss(
     """The log of the error that decides when solving stops, averaged over the later rounds."""
     error = _fair_error if objective == "fair" else _throughput_error
     later = islice(network(graph, objective, rounds), ROUNDS[objective] // 3, None)
-    return (torch.stack([error(graph, now) for now in later]) + _ENOUGH[objective]).log().mean()
+    return (torch.stack([error(graph, now) for now in later]) + ENOUGH[objective]).log().mean()
 
 
 def _fair_error(graph: HeteroData, now: Round) -> Tensor:
@@ -115,38 +121,60 @@ def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
     """Writes `out` at every report. Under torchrun, each process draws its own problems."""
     with joining(plan.device) as member:
         torch.manual_seed(plan.seed)
-        rng = np.random.default_rng([plan.seed, member.rank])
         network = PriceNetwork().to(member.device)
-        optimiser = Soap(network.parameters(), plan.learning_rate)
-        losses: list[list[float]] = []
-        for step in range(1, plan.steps + 1):
-            for group in optimiser.param_groups:
-                group["lr"] = plan.learning_rate * min(step / 50, 1.02 - step / plan.steps)
-            optimiser.zero_grad()
-            losses.append([_backward(network, o, plan, rng, member.device) for o in OBJECTIVES])
+        switch = round(plan.steps * _BACKPROPAGATED)
+        stages = chain(
+            _backpropagate(network, plan, member, switch),
+            _evolve(network, plan, member, plan.steps - switch),
+        )
+        losses = []
+        for step, (optimiser, loss) in enumerate(stages, 1):
             if member.size > 1:
-                for parameter in network.parameters():
-                    distributed.all_reduce(parameter.grad)
+                for gradient in (p.grad for p in network.parameters() if p.grad is not None):
+                    distributed.all_reduce(gradient.div_(member.size))
             optimiser.step()
+            losses.append(loss)
             if member.leads and (step % _REPORT_EVERY == 0 or step == plan.steps):
                 save_weights(out, network.tensors(), FORMAT, plan=plan, step=step)
                 fair, throughput = np.exp(np.nanmean(losses[-_REPORT_EVERY:], axis=0))
                 report(f"step {step}: mean error {fair:.5f} fair, {throughput:.5f} throughput")
 
 
-def _backward(
-    network: PriceNetwork, objective: Objective, plan: Plan, rng: Generator, device: torch.device
-) -> float:
-    graph = price_graph(*practice_problem(rng, objective, plan.most_pairs), objective)
-    # The longer runs keep the rule stable on problems that take many rounds.
-    rounds = ROUNDS[objective] * (3 if rng.random() < 0.12 else 1)
-    loss = unrolled_loss(network, graph.to(device), objective, rounds)
-    loss.backward()
-    parameters = list(network.get_submodule(objective).parameters())
-    # An unrolled loop now and then gives a gradient that is huge, or not finite. Clipped one
-    # problem at a time, it cannot drown the others.
-    for parameter in parameters:
-        if parameter.grad is not None:
-            parameter.grad.nan_to_num_(0, 0, 0)
-    torch.nn.utils.clip_grad_norm_(parameters, 0.5)
-    return loss.item()
+def _backpropagate(network: PriceNetwork, plan: Plan, member: Member, steps: int) -> Stage:
+    rng = np.random.default_rng([plan.seed, member.rank])
+    optimiser = Soap(network.parameters(), 0.0)
+    for step in range(1, steps + 1):
+        rate = plan.learning_rate * min(step / 50, 1.02 - step / (3.75 * steps))
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        losses = []
+        for objective in OBJECTIVES:
+            graph = price_graph(*practice_problem(rng, objective, plan.most_pairs), objective)
+            rounds = draw_rounds(objective, rng)
+            loss = unrolled_loss(network, graph.to(member.device), objective, rounds)
+            loss.backward()
+            parameters = list(network.get_submodule(objective).parameters())
+            # An unrolled loop now and then gives a gradient that is huge, or not finite. Clipped
+            # one problem at a time, it cannot drown the others.
+            for gradient in (p.grad for p in parameters if p.grad is not None):
+                gradient.nan_to_num_(0, 0, 0)
+            torch.nn.utils.clip_grad_norm_(parameters, 0.5)
+            losses.append(loss.item())
+        yield optimiser, losses
+
+
+def _evolve(network: PriceNetwork, plan: Plan, member: Member, steps: int) -> Stage:
+    """The runs use the compiled solver, so they stay on the CPU."""
+    rng = np.random.default_rng([plan.seed, member.rank, 1])
+    optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, dampening=0.9)
+    sources = {objective: batches(objective, plan.most_pairs, rng) for objective in OBJECTIVES}
+    for step in range(steps):
+        rate = plan.evolution_rate * min((step + 1) / 20, 1 - step / steps)
+        optimiser.param_groups[0]["lr"] = rate
+        losses = []
+        for objective, source in sources.items():
+            gradients, loss = estimate_gradient(network.tensors(), objective, next(source), rng)
+            for name, gradient in gradients.items():
+                network.get_parameter(name).grad = torch.tensor(gradient, device=member.device)
+            losses.append(loss)
+        yield optimiser, losses

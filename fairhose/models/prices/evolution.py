@@ -1,0 +1,85 @@
+"""The gradient of the solver's error, estimated from runs with perturbed weights.
+
+Backpropagation cannot see that a pair reaches its floor or that a link goes on its leash, and
+near the fixed rule those events decide the speed. Two runs with opposite noise see them.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from fairhose.allocation.contest import Contest, find_contest
+from fairhose.allocation.markets import MARKETS
+from fairhose.allocation.practice import practice_problem
+from fairhose.allocation.problem import Objective
+from fairhose.allocation.rules import Pricing
+from fairhose.fabric.topology import Floats
+from fairhose.models.prices.rule import LearnedRule
+from fairhose.models.weights import Tensors
+
+Case = tuple[Contest, Floats | None]  # with the last interval's prices of its links
+
+ROUNDS: dict[Objective, int] = {"fair": 12, "throughput": 16}
+ENOUGH = {"fair": 1e-4, "throughput": 1e-3}  # errors below these earn little
+_NOISE, _DIRECTIONS = 0.03, 6  # for each case
+_CASES, _POOL = 2, 300
+_TYPICAL_CHANGE = 0.15  # in log error; a more sensitive case counts no more than such a one
+
+
+def draw_rounds(objective: Objective, rng: Generator) -> int:
+    """The longer runs keep the rule stable on problems that take many rounds."""
+    return ROUNDS[objective] * (3 if rng.random() < 0.12 else 1)
+
+
+def batches(objective: Objective, most_pairs: int, rng: Generator) -> Iterator[list[Case]]:
+    """One new case a batch, and recent ones beside it: drawing one costs as much as many runs."""
+    pool: list[Case] = []
+    while True:
+        # Large problems average their links' loads over more pairs, and oscillate in other ways.
+        size = most_pairs * (5 if rng.random() < 0.35 else 1)
+        problem, prices = practice_problem(rng, objective, size)
+        contest = find_contest(problem)
+        pool = [(contest, None if prices is None else prices[contest.contested]), *pool[:_POOL]]
+        yield [pool[index] for index in (0, *rng.integers(len(pool), size=_CASES - 1))]
+
+
+def estimate_gradient(
+    tensors: Tensors, objective: Objective, cases: list[Case], rng: Generator
+) -> tuple[Tensors, float]:
+    """The gradient for the objective's layers, in no particular unit; and the mean log error."""
+    layers = {name: t for name, t in tensors.items() if name.startswith(f"{objective}.layers")}
+    gradient = {name: np.zeros_like(tensor) for name, tensor in layers.items()}
+    means = []
+    for case in cases:
+        rounds = draw_rounds(objective, rng)
+        noise = {
+            name: rng.standard_normal((_DIRECTIONS, *tensor.shape), np.float32)
+            for name, tensor in layers.items()
+        }
+        errors = np.empty((2, _DIRECTIONS))
+        for side, direction in np.ndindex(errors.shape):
+            step = -_NOISE if side else _NOISE
+            moved = {name: layers[name] + step * noise[name][direction] for name in layers}
+            rule = LearnedRule(tensors | moved)
+            errors[side, direction] = log_error(rule, objective, case, rounds)
+        change = errors[0] - errors[1]
+        change /= max(np.sqrt(np.mean(change**2)), _TYPICAL_CHANGE) * _DIRECTIONS * len(cases)
+        for name in layers:
+            gradient[name] += np.tensordot(change, noise[name], 1)
+        means.append(errors.mean())
+    return gradient, float(np.mean(means))
+
+
+def log_error(rule: LearnedRule, objective: Objective, case: Case, rounds: int) -> float:
+    """The mean log of the residual, over the rounds in which solving might stop."""
+    contest, prices = case
+    market, warm = MARKETS[objective](contest), prices is not None
+    opening = market.opening_prices if prices is None else prices
+    pricing = Pricing(market, rule.start(objective, len(opening)), opening, warm)
+    residuals = np.empty(rounds)
+    for number in range(rounds):
+        pricing.advance(market.respond(pricing.prices))
+        residuals[number] = market.residual
+    first = 2 if warm else ROUNDS[objective] // 3
+    return float(np.log(residuals[first:] + ENOUGH[objective]).mean())
