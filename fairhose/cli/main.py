@@ -1,6 +1,7 @@
 """The `fairhose` entry point, and its exit statuses."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -12,6 +13,8 @@ from fairhose.errors import InputError, UnavailableError
 def main() -> None:
     for module in pkgutil.iter_modules(cli.__path__):
         importlib.import_module(f"{cli.__name__}.{module.name}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fairhose")
     except (InputError, UnavailableError, OSError) as error:

@@ -43,25 +43,27 @@ class Timings:
 
 
 def on_real_switches(intervals: int) -> Timings:
-    """64 VMs on 8 hosts. Each floods one VM and pings another, 96 Mbit/s in all."""
+    """64 VMs on 8 hosts. Each pings two others, and 16 greedy TCP flows fill the uplinks."""
     hosts = [f"host{n}" for n in range(8)]
     network = {
         "spines": ["spine1", "spine2"],
-        "spine_link": "10Mbps",
+        "spine_link": "5Mbps",
         "host_link": "20Mbps",
         "leaves": {"leaf1": hosts[:4], "leaf2": hosts[4:]},
     }
     groups = [[f"t{t}-{n}" for n in range(8)] for t in range(8)]
     tenants = {
-        f"t{t}": {"min": "0.5Mbps", "max": "5Mbps", "vms": dict(zip(vms, hosts, strict=True))}
+        f"t{t}": {"min": "0.25Mbps", "max": "5Mbps", "vms": dict(zip(vms, hosts, strict=True))}
         for t, vms in enumerate(groups)
     }
     text, timings = yaml.safe_dump({"fabric": network, "tenants": tenants}), Timings()
     with Lab.start(text) as lab, Traffic(lab) as traffic:
         for t, vms in enumerate(groups):
             for n, vm in enumerate(vms):
-                traffic.udp(vm, vms[(n + 1 + t % 7) % 8], 1.5)
-                traffic.ping(vm, vms[(n + 1 + (t + 3) % 7) % 8], every_s=0.5)
+                for step in (1, 3):
+                    traffic.ping(vm, vms[(n + step) % 8], every_s=0.5)
+            for n in (t, (t + 5) % 8):
+                traffic.tcp(vms[n], vms[(n + 4) % 8])
         process = lab.process_folder("controller")
         for number, status in enumerate(_each_interval(lab, WARM_UP_INTERVALS + intervals)):
             if number >= WARM_UP_INTERVALS:

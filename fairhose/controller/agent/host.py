@@ -88,7 +88,7 @@ class HostShapers:
                 if port in trees:
                     commands += _commands(trees[port], vm, wanted[port], refused)
                 else:
-                    refused.append(f"the shaper device {vm.device} is missing or down")
+                    refused.append(f"the shaper device {vm.device} is missing")
             if errors := self._run(commands):
                 refused.append(f"tc: {errors}")
             self.lease_ends_s = time.monotonic() + update.lease_s

@@ -25,6 +25,9 @@ LEAST_MBPS = 0.008
 _BURST_S = 0.002
 _FILTER = "parent 1: prio 1 protocol all"
 _PREFIX_MBPS = {"": 1e-6, "K": 1e-3, "M": 1.0, "G": 1e3, "T": 1e6}
+_LISTING = re.compile(
+    r"^filter (?:parent 1: )?protocol all pref 1 u32 (?:chain 0 )?$", re.MULTILINE
+)
 _CLASS = re.compile(
     r"^class htb 1:(\w+) .*? rate (\d+)([KMGT]?)bit .*?ceil (\d+)([KMGT]?)bit .*\n"
     r" Sent (\d+) bytes (\d+) pkt \(dropped (\d+)",
@@ -109,19 +112,19 @@ def run(commands: Iterable[str]) -> tuple[str, str]:
 def read_trees(devices: Iterable[str]) -> dict[str, Tree]:
     """A tree for each of these devices that exists."""
     wanted = list(devices)
-    shows = ("qdisc show dev {} root", "class show dev {}", "filter show dev {} parent 1:")
-    output, _ = run(show.format(device) for device in wanted for show in shows)
-    # tc does not name the device in these listings. Each begins with its one root qdisc.
-    listings = re.split(r"^qdisc ", output, flags=re.MULTILINE)[1:]
+    shows = ("filter show dev {} parent 1:", "class show dev {}")
+    output, errors = run(show.format(device) for device in wanted for show in shows)
+    # tc does not name the device in these listings, but that of every tree begins alike.
+    listings = _LISTING.split(output)[1:]
     if len(listings) == len(wanted):
         return {d: parse_tree(d, listing) for d, listing in zip(wanted, listings, strict=True)}
     if len(wanted) == 1:
-        return {}
+        return {} if errors else {wanted[0]: Tree(wanted[0])}
     return {name: tree for device in wanted for name, tree in read_trees([device]).items()}
 
 
 def parse_tree(device: str, listing: str) -> Tree:
-    if not listing.startswith("htb 1: ") or " link 2:" not in listing:
+    if " link 2:" not in listing:
         return Tree(device)
     classes = {
         int(number, 16): Class(

@@ -25,7 +25,7 @@ tenants:
     max: 400Gbps
     vms: {one: {host: a, port: 1}, two: {host: b, port: 2}}
 """
-DEVICES = "for n in 1 2; do ip link add shape$n up type veth peer name port$n; done"
+DEVICES = "for n in 1 2 3; do ip link add shape$n up type veth peer name port$n; done"
 
 
 @pytest.fixture
@@ -85,6 +85,17 @@ def test_when_the_lease_ends_pairs_have_their_floors_and_share_the_minimum(host)
     apply(host, {(1, 5): (30, 900)})
     assert held(host)[5] == 900
     assert "ceil 400Gbit" in tc(host, "class", "show", "dev", "shape1", "classid", "1:1")
+
+
+def test_trees_are_told_apart_when_a_device_is_missing_or_has_lost_its_own(host, tmp_path):
+    more = "three: {host: a, port: 3}, four: {host: a, port: 4}, two:"
+    (tmp_path / "f.yaml").write_text(FABRIC.replace("two:", more))
+    host.process.send_signal(signal.SIGHUP)
+    limits = {(1, 5): (1, 10), (3, 6): (1, 30)}
+    until(lambda: apply(host, limits).refused == ["the shaper device shape4 is missing"], "reload")
+    assert held(host) == {0: 10_000, 5: 10, 6: 30}
+    tc(host, "qdisc", "del", "dev", "shape1", "root")
+    assert host.remote.read(20).result().limits.ids.tolist() == [pair_id(3, 0), pair_id(3, 6)]
 
 
 def test_a_reload_frees_a_removed_vms_device_and_a_bad_file_changes_nothing(host, tmp_path):
