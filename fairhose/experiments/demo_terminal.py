@@ -1,5 +1,6 @@
 """The demo as it shows in a terminal: one line a second, with the link drawn as a bar."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +26,12 @@ class Terminal:
         self.console = console
         self.glyphs = "#=." if console.options.ascii_only else "█▒·"
 
-    def say(self, line: str, style: str = "") -> None:
-        self.console.print(Text(line, style), width=min(self.console.width, 80))
+    def say(self, text: str, style: str = "") -> None:
+        """A line that is too long continues under its own indent."""
+        for line in text.split("\n"):
+            indent = " " * (len(line) - len(line.lstrip()))
+            wrapped = textwrap.fill(line, min(self.console.width, 80), subsequent_indent=indent)
+            self.console.print(Text(wrapped, style))
 
     def introduce(self, story: str, why_simulated: str | None) -> None:
         self.say("A noisy neighbour", "bold")
