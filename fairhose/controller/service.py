@@ -24,6 +24,7 @@ from fairhose.controller.runtime import Controller
 from fairhose.controller.settings import Settings
 from fairhose.controller.status import status
 from fairhose.controller.steering import Steering
+from fairhose.errors import InputError
 from fairhose.fabric.files import load_fabric
 from fairhose.proto import transport
 from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
@@ -77,9 +78,12 @@ def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
 def assembled(path: Path, settings: Settings, connections: Connections) -> Iterator[Controller]:
     """A controller that is ready for switches. The caller runs it."""
     fabric = load_fabric(path)
+    try:
+        settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{settings.run_dir}: {error.strerror}; give another --run-dir") from None
     warm_up()
     candidates.warm_up(fabric.topology)
-    settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     outside = Outside(
         clock=time.monotonic,
         wait=concurrent.futures.wait,

@@ -8,10 +8,8 @@ import numpy as np
 from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.table import Table, csv_text
+from fairhose.fabric.table import Table
 from fairhose.fabric.topology import Demands
-
-__all__ = ["csv_text", "load_demands", "pair_of"]
 
 
 def pair_of(fabric: Fabric, src: str, dst: str) -> tuple[int, int]:
