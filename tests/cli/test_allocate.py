@@ -1,0 +1,94 @@
+"""`fairhose allocate`, `serve` and the allocation benchmarks, as a user runs them."""
+
+import csv
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+FILES = EXAMPLES / "fabric.yaml", EXAMPLES / "demands.csv"
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_rates_go_to_stdout_and_the_summary_to_stderr(fairhose):
+    printed = fairhose("allocate", *FILES)
+    assert printed.out.startswith("src,dst,demand_mbps,rate_mbps\nshop-1,shop-2,35,")
+    rates = [float(row["rate_mbps"]) for row in rows(printed.out)]
+    assert rates == pytest.approx([30, 7.5, 2.5], rel=1e-3)
+    assert "3 pairs get 40.0 of 67.5 Mbit/s" in printed.err
+
+
+def test_a_server_gives_the_same_rates_and_stops_on_sigterm(fairhose):
+    command = [sys.executable, "-m", "fairhose", "serve", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            target = next(line for line in server.stderr if "serving on" in line).split()[-1]
+            for options in ((), ("--objective", "throughput"), ("--solver", "greedy")):
+                served = fairhose("allocate", *FILES, *options, "--server", target)
+                assert served.out == fairhose("allocate", *FILES, *options).out
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+
+
+def test_names_stay_text(fairhose, tmp_path):
+    text = FILES[0].read_text().replace("shop-1", '"=1+1"').replace("shop-2", "'a,\"b'")
+    (tmp_path / "f.yaml").write_text(text.replace("batch-1", "007"))
+    (tmp_path / "d.csv").write_text('src,dst,demand_mbps\n=1+1,"a,""b",1\n007,batch-2,0\n')
+    printed = fairhose("allocate", tmp_path / "f.yaml", tmp_path / "d.csv")
+    assert [list(row.values()) for row in rows(printed.out)] == [
+        ["'=1+1", 'a,"b', "1", "1"],
+        ["007", "batch-2", "0", "0"],
+    ]
+
+
+def test_no_demands_give_only_the_header(fairhose, tmp_path):
+    (tmp_path / "d.csv").write_text("src,dst,demand_mbps\n")
+    assert fairhose("allocate", FILES[0], tmp_path / "d.csv").out.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("allocate", *FILES, "--solver", "magic"), "unknown solver 'magic'"),
+        (("allocate", *FILES, "--objective", "best"), "unknown objective 'best'"),
+        (("allocate", *FILES, "--weights", FILES[0]), "not a readable safetensors file"),
+        (("allocate", *FILES, "--tls-ca", FILES[0]), "needs all of"),
+        (("allocate", FILES[0], "absent.csv"), "absent.csv: No such file"),
+        (("serve", "--listen", "50051"), "expected HOST:PORT"),
+        (("train", "allocator", "--device", "tpu"), "unknown device 'tpu'"),
+        (("train", "allocator", "--out", "absent/w"), "no such directory"),
+        (("bench", "allocate", "--size", "big"), "is not HOSTS_VMS_TENANTS"),
+    ],
+)
+def test_bad_input_gives_status_2_and_one_line(fairhose, arguments, cause):
+    printed = fairhose(*arguments, status=2)
+    assert cause in printed.err
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+
+
+def test_the_benchmark_scores_every_solver_on_the_same_problems(fairhose, tmp_path):
+    printed = fairhose("bench", "allocate", "--size=16_16_8", "--problems=2", "--out", tmp_path)
+    runs = rows((tmp_path / "runs.csv").read_text())
+    assert len({run["solver"] for run in runs}) == 6
+    assert {run["broken"] for run in runs} == {"0"}
+    worst = {
+        name: min(float(r["quality"]) for r in runs if r["solver"] == name)
+        for name in ("gnn", "greedy")
+    }
+    assert worst["greedy"] < 0.99 < worst["gnn"]
+    assert "lp-highs" in printed.out
+    assert (tmp_path / "time-quality.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_other_benchmarks_and_the_tuning_run(fairhose):
+    assert "per pair: time" in fairhose("bench", "scale", "--hosts=40").out
+    assert "bare gRPC" in fairhose("bench", "grpc", "--size=32_4_6", "--repeats=1").out
+    tuned = fairhose("train", "prices", "--problems=1", "--generations=1").out
+    assert tuned.count("Constants(") == 2
