@@ -18,7 +18,7 @@ Size = Annotated[str, Option(help="HOSTS_VMS_TENANTS, such as 32_4_6 or 512_16_5
 @train.command("allocator")
 def train_allocator(
     out: Out = Path("allocator.safetensors"),
-    steps: Annotated[int, Option(min=1)] = 1600,
+    steps: Annotated[int, Option(min=1)] = 2000,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
@@ -83,7 +83,6 @@ def bench_allocate(
     from fairhose.experiments import allocation_bench as benchmark
 
     runs: list[benchmark.Run] = []
-    out.mkdir(parents=True, exist_ok=True)
     for run in benchmark.measure(benchmark.samples(size, problems, seed), solvers.split(",")):
         if not runs or run.problem != runs[-1].problem:
             _say(f"problem {run.problem + 1} of {problems}: {run.pairs:,} pairs")

@@ -23,7 +23,7 @@ from fairhose.allocation.problem import (
 )
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import Solver, allocate, settle, warm_up
-from fairhose.experiments.allocation_timing import timed
+from fairhose.experiments.allocation_timing import timed, timed_in_turn
 from fairhose.fabric.generate import Sample, drift, mixed_sample, paper_sample
 from fairhose.fabric.topology import Floats
 from fairhose.models.solvers import THROUGHPUT_ONLY, load_solver
@@ -87,15 +87,15 @@ def measure(problems: Iterable[Sample], solvers: list[str]) -> Iterator[Run]:
         timings = [("throughput", name, "cold", *result) for name, result in exact.items()]
         before = replace(sample, demands=drift(sample.demands, 0.1, np.random.default_rng(number)))
         for goal in OBJECTIVES:
+            calls = {}
             for name, solver in loaded.items():
-                if goal == "fair" and name in THROUGHPUT_ONLY:
-                    continue
-                starts: dict[str, Floats | None] = {"cold": None}
+                if goal == "throughput" or name not in THROUGHPUT_ONLY:
+                    calls[name, "cold"] = partial(_solve, solver, sample, goal, None)
                 if name in ("gnn", "prices"):
-                    starts["warm"] = _solve(solver, before, goal, None).prices
-                for start, prices in starts.items():
-                    result = timed(partial(_solve, solver, sample, goal, prices), _REPEATS)
-                    timings.append((goal, name, start, *result))
+                    prices = _solve(solver, before, goal, None).prices
+                    calls[name, "warm"] = partial(_solve, solver, sample, goal, prices)
+            results = timed_in_turn(list(calls.values()), _REPEATS)
+            timings += [(goal, *way, *result) for way, result in zip(calls, results, strict=True)]
         for objective, name, start, answer, ms in timings:
             goal = checked_objective(objective)
             reached = quality(answer.rate, best[goal], goal)
@@ -167,6 +167,7 @@ def ratios(runs: list[Run], with_targets: bool) -> Table:
 
 def save(runs: list[Run], out: Path) -> None:
     """Writes `runs.csv`, and `time-quality.png` with one point for each run."""
+    out.mkdir(parents=True, exist_ok=True)
     with (out / "runs.csv").open("w", newline="") as file:
         rows = csv.DictWriter(file, [field.name for field in fields(Run)])
         rows.writeheader()
