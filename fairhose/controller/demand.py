@@ -84,24 +84,29 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
 
     at_limit = sent >= limit * np.where(was_greedy, _STILL_AT_LIMIT, _AT_LIMIT)
     at_limit |= (dropped >= _DROPPED) & (sent >= limit * _DROPPING_AT_LIMIT)
-    greedy = at_limit | (was_greedy & crowded)
+    expected = before.forecast.spread_to(*old)
+    # On an overbooked link, loss may stop TCP short of its limit.
+    pushing = (expected.age < _YOUNG) & (sent > MARGIN * np.maximum(last_mbps, share))
+    greedy = at_limit | (crowded & (was_greedy | pushing))
     flooding = at_limit & (dropped >= _FLOODING)
     offered = sent / (1 - np.minimum(dropped, 0.999) * flooding)
 
-    expected = before.forecast.spread_to(*old)
-    usual = expected.mbps()
+    usual, high = expected.mbps(), expected.mbps(_BURST_SCATTERS)
     # What a greedy pair sends says only that it wants more, and nothing once it has let up.
     telling = measured & (flooding | ~greedy | (sent > usual))
     let_up = measured & was_greedy & ~greedy & (sent < _COLLAPSE * usual)
     forecast = expected.forgetting(let_up).after(offered, telling)
     mbps, peak = _mean_and_peak(forecast, sent, ~greedy, (src, dst), topology.vm_min)
 
-    surging = sent > np.maximum(_SURGE * usual, expected.mbps(_BURST_SCATTERS))
+    surging = sent > np.maximum(_SURGE * usual, high)
     slowed = (expected.age < _YOUNG) | (sent < expected.mbps(-_BURST_SCATTERS))
     unsure = (surging & (sent > 0.1 * share)) | (slowed & crowded)
     mbps = np.maximum(mbps, np.maximum(share * unsure, MARGIN * sent * crowded))
-    # Reaching a limit that was below the last estimate is no news, so that estimate stands.
-    wanted = np.where(flooding, MARGIN * offered, np.where(limit < last_mbps, last_mbps, np.inf))
+    # Reaching a limit that was below the last estimate is no news, so that estimate stands. A pair
+    # that often bursts must reach its limit twice in a row before it is taken to want everything.
+    burst_once = ~was_greedy & (expected.age >= _YOUNG) & (high > _SURGE * usual)
+    cases = [flooding, limit < last_mbps, burst_once]
+    wanted = np.select(cases, [MARGIN * offered, last_mbps, _SURGE * limit], np.inf)
     most = np.minimum(topology.vm_max[src], topology.vm_max[dst])
     mbps = np.where(greedy, np.minimum(wanted, most), mbps)
 

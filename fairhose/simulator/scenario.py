@@ -7,6 +7,7 @@ from typing import Any
 
 from fairhose.allocation.problem import Objective
 from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.units import format_rate
 from fairhose.simulator.workloads import Offer, Offers, Workload
 
 
@@ -17,7 +18,7 @@ class LinkChange:
     mbps: float  # 0 is down
 
     def __str__(self) -> str:
-        state = f"at {self.mbps:g} Mbit/s" if self.mbps else "down"
+        state = f"at {format_rate(self.mbps)}" if self.mbps else "down"
         return f"{' - '.join(self.link)} {state}"
 
 

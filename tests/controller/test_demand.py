@@ -52,6 +52,12 @@ def test_a_pair_at_its_limit_is_greedy_at_once(sent, dropped):
     assert (held.greedy, held.mbps, held.burst_mbps) == ([True], [MAX], [0])
 
 
+def test_a_noisy_pair_must_reach_its_limit_twice():
+    once = seen(after([2, 6, 3, 5, 4] * 20), 10, limit=10)
+    assert once.mbps == [15]
+    assert seen(once, 15, limit=15).mbps == [MAX]
+
+
 def test_a_greedy_pair_stays_so_through_a_dip_but_not_once_it_lets_up():
     greedy = after([20] * 5, limit=20)
     assert seen(greedy, 18.4, limit=20).mbps == [MAX]
@@ -60,6 +66,7 @@ def test_a_greedy_pair_stays_so_through_a_dip_but_not_once_it_lets_up():
 
 def test_loss_in_the_fabric_does_not_hide_a_pairs_demand():
     assert seen(after([20] * 5, limit=20), 3, limit=20, congested=True).mbps == [MAX]
+    assert seen(after([3]), 15, congested=True).mbps == [MAX]
     assert seen(after([8] * 20), 1, congested=True).mbps == [MIN]
     assert seen(after([8] * 20), 1).mbps < 2
 
