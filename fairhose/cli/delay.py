@@ -166,7 +166,7 @@ def train_steredeg(
     size: Annotated[str, Option(help="small, or the paper's own: paper.")] = "small",
     shards: Shards = 440,
     held_out: HeldOut = 6,
-    steps: Steps = 2000,
+    steps: Steps = 4000,
     seed: Seed = 0,
     device: Device = "cpu",
     processes: Processes = None,

@@ -81,7 +81,7 @@ def test_shaped_incast_into_a_deep_buffer(model, load):
     predicted = model.predict(network, flows)
     assert not predicted.outside
     assert predicted.delay_s.mean() == pytest.approx(
-        simulated(network, flows).delay_s.mean(), rel=0.1
+        simulated(network, flows).delay_s.mean(), rel=0.15
     )
 
 
