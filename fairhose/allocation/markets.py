@@ -117,7 +117,7 @@ class ThroughputMarket(Market):
         self._floors = float(contest.floor.sum())
         self._bound, self._carried = np.inf, -np.inf
         self._strides = strides()
-        self._cut = np.zeros(len(fits), bool)
+        self._cut = np.zeros(0, bool)
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest

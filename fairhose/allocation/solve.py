@@ -19,7 +19,7 @@ from fairhose.allocation.problem import (
     checked_objective,
 )
 from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
-from fairhose.fabric.topology import Demands, Floats, Topology
+from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 
 # From the problem, the objective, the last interval's prices and a deadline in seconds.
 Solver = Callable[[Problem, Objective, Floats | None, float], Allocation]
@@ -121,7 +121,7 @@ def warm_up(solver: Solver | None = None) -> None:
         core_mbps=one[None],
     )
     demands = Demands(np.arange(2, dtype=np.int32), np.full(2, 2, np.int32), one.repeat(2))
-    problem = build_problem(topology, demands)
+    problem = build_problem(topology, demands, Routes(zero, zero + 1, one[None]))
     problem.path_min(problem.capacity)
     for objective in OBJECTIVES:
         (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)

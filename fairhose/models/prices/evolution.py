@@ -72,14 +72,17 @@ def estimate_gradient(
 
 
 def log_error(rule: LearnedRule, objective: Objective, case: Case, rounds: int) -> float:
-    """The mean log of the residual, over the rounds in which solving might stop."""
+    """The mean log error over the rounds in which solving might stop.
+
+    The likely gap decides when it does. The residual also shows prices that oscillate.
+    """
     contest, prices = case
     market, warm = MARKETS[objective](contest), prices is not None
     opening = market.opening_prices if prices is None else prices
     pricing = Pricing(market, rule.start(objective, len(opening)), opening, warm)
-    residuals = np.empty(rounds)
+    errors = np.empty((rounds, 2))
     for number in range(rounds):
         pricing.advance(market.respond(pricing.prices))
-        residuals[number] = market.residual
+        errors[number] = market.likely_gap, market.residual
     first = 2 if warm else ROUNDS[objective] // 3
-    return float(np.log(residuals[first:] + ENOUGH[objective]).mean())
+    return float(np.log(errors[first:] + ENOUGH[objective]).mean())

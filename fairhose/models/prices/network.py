@@ -31,6 +31,7 @@ from fairhose.allocation.rules import (
     LEASH_GIVE,
     LEASH_GROWTH,
     LEAST_TRUST,
+    LEVEL,
     MOST_FALL,
     MOST_RISE,
     OPPOSED,
@@ -97,9 +98,10 @@ class LinkUpdate(nn.Module):
         ]
         first, second, last = self.layers
         hidden = second(first(torch.cat([signals, state], dim=1)).relu()).relu()
-        correction, state = last(hidden).split([GAINS, STATE], dim=1)
-        gains = torch.stack(fixed, dim=1) + trust[:, None] * correction
-        return gains, trust, functional.softsign(state)
+        correction, memory = last(hidden).split([GAINS, STATE], dim=1)
+        awake = ((signals[:, LEVEL] > 0) | (signals[:, PRESSURE] > 0))[:, None]
+        gains = torch.stack(fixed, dim=1) + awake * trust[:, None] * correction
+        return gains, trust, torch.where(awake, functional.softsign(memory), state)
 
 
 class PriceNetwork(nn.Module):

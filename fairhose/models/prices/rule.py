@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
+from fairhose.allocation.passes import kernel
 from fairhose.allocation.problem import OBJECTIVES, Objective
-from fairhose.allocation.rules import GAINS, SIGNALS, Constants, Table, fixed_gains
+from fairhose.allocation.rules import GAINS, LEVEL, PRESSURE, SIGNALS, Constants, Table, fixed_gains
 from fairhose.fabric.topology import Floats
 from fairhose.models.weights import Tensors, load_weights
 
 FORMAT = "fairhose-prices/1"
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 
-STATE, WIDTH = 7, 24  # every layer has a multiple of 4 inputs
+STATE, WIDTH = 7, 24
 LAYERS = ((SIGNALS + STATE, WIDTH), (WIDTH, WIDTH), (WIDTH, GAINS + STATE))  # inputs, outputs
 SHAPES = {
     f"{objective}.layers.{depth}.{part}": shape
@@ -27,8 +27,7 @@ SHAPES = {
     for part, shape in (("weight", (outputs, inputs)), ("bias", (outputs,)))
 } | {f"{objective}.constants": (len(Constants._fields),) for objective in OBJECTIVES}
 
-_BLOCK = 128  # links at a time, so that their activations stay in the first-level cache
-_vectorised = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_BLOCK = 64  # links at a time: their activations stay in cache, and BLAS in one thread
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def load_rule(path: Path = SHIPPED) -> LearnedRule:
     return LearnedRule(load_weights(path, FORMAT, SHAPES))
 
 
-@_vectorised
+@kernel
 def _correct(
     gains: Table,
     trust: Floats,
@@ -64,47 +63,40 @@ def _correct(
     weights: tuple[Table, ...],
     biases: tuple[Table, ...],
 ) -> Table:
-    """Adds `trust * MLP(signals, state)` to `gains` [GAINS, links], and updates `state`."""
-    links = signals.shape[1]
-    left, right = np.zeros((WIDTH, _BLOCK), np.float32), np.zeros((WIDTH, _BLOCK), np.float32)
-    for first in range(0, links, _BLOCK):
-        count = min(_BLOCK, links - first)
-        for row in range(SIGNALS + STATE):
-            values = signals[row, first:] if row < SIGNALS else state[row - SIGNALS, first:]
-            for link in range(count):
-                left[row, link] = values[link]
-        _layer(weights[0], biases[0], left, right, count, np.float32(0))
-        _layer(weights[1], biases[1], right, left, count, np.float32(0))
-        _layer(weights[2], biases[2], left, right, count, np.float32(-np.inf))
-        for row in range(GAINS):
-            values = gains[row, first:]
-            for link in range(count):
-                values[link] += np.float32(trust[first + link]) * right[row, link]
-        for row in range(STATE):
-            values, raw = state[row, first:], right[GAINS + row]
-            for link in range(count):
-                values[link] = raw[link] / (np.float32(1) + abs(raw[link]))
+    """Adds `trust * MLP(signals, state)` to `gains` [GAINS, links], and updates `state`.
+
+    Most links soon have no price and no overload. They are passed over.
+    """
+    awake, links = np.empty(len(trust), np.uint32), 0
+    for link in range(len(trust)):
+        awake[links] = link
+        links += (signals[LEVEL, link] > 0) | (signals[PRESSURE, link] > 0)
+    block = max(min(_BLOCK, links), 1)
+    inputs = np.zeros((SIGNALS + STATE, block), np.float32)
+    first, second = np.empty((WIDTH, block), np.float32), np.empty((WIDTH, block), np.float32)
+    outputs = np.empty((GAINS + STATE, block), np.float32)
+    for start in range(0, links, block):
+        chosen = awake[start : min(start + block, links)]
+        for at, link in enumerate(chosen):
+            for row in range(SIGNALS):
+                inputs[row, at] = signals[row, link]
+            for row in range(STATE):
+                inputs[SIGNALS + row, at] = state[row, link]
+        _layer(weights[0], biases[0], inputs, first, np.float32(0))
+        _layer(weights[1], biases[1], first, second, np.float32(0))
+        _layer(weights[2], biases[2], second, outputs, np.float32(-np.inf))
+        for at, link in enumerate(chosen):
+            for row in range(GAINS):
+                gains[row, link] += np.float32(trust[link]) * outputs[row, at]
+            for row in range(STATE):
+                raw = outputs[GAINS + row, at]
+                state[row, link] = raw / (np.float32(1) + abs(raw))
     return gains
 
 
-@_vectorised
-def _layer(
-    weight: Table, bias: Table, inputs: Table, outputs: Table, count: int, least: np.float32
-) -> None:
-    """`max(weight @ inputs + bias, least)`, four inputs at a time to save loads and stores."""
-    for row in range(len(weight)):
-        total = outputs[row]
-        for link in range(count):
-            total[link] = bias[row]
-        for at in range(0, weight.shape[1], 4):
-            w0, w1, w2, w3 = (
-                weight[row, at],
-                weight[row, at + 1],
-                weight[row, at + 2],
-                weight[row, at + 3],
-            )
-            x0, x1, x2, x3 = inputs[at], inputs[at + 1], inputs[at + 2], inputs[at + 3]
-            for link in range(count):
-                total[link] += w0 * x0[link] + w1 * x1[link] + w2 * x2[link] + w3 * x3[link]
-        for link in range(count):
-            total[link] = max(total[link], least)
+@kernel
+def _layer(weight: Table, bias: Table, inputs: Table, outputs: Table, least: np.float32) -> None:
+    np.dot(weight, inputs, outputs)
+    for row in range(len(bias)):
+        for link in range(outputs.shape[1]):
+            outputs[row, link] = max(outputs[row, link] + bias[row], least)

@@ -34,7 +34,7 @@ Stage = Iterator[tuple[torch.optim.Optimizer, list[float]]]
 
 @dataclass(frozen=True)
 class Plan:
-    steps: int = 1600
+    steps: int = 2000
     seed: int = 0
     device: str = "cpu"
     learning_rate: float = 3e-3
@@ -42,7 +42,7 @@ class Plan:
     most_pairs: int = 8000
 
 
-_BACKPROPAGATED = 0.5  # of the steps
+_BACKPROPAGATED = 0.2  # of the steps
 _REPORT_EVERY = 200
 
 
@@ -144,7 +144,7 @@ def _backpropagate(network: PriceNetwork, plan: Plan, member: Member, steps: int
     rng = np.random.default_rng([plan.seed, member.rank])
     optimiser = Soap(network.parameters(), 0.0)
     for step in range(1, steps + 1):
-        rate = plan.learning_rate * min(step / 50, 1.02 - step / (3.75 * steps))
+        rate = plan.learning_rate * min(step / 50, 1.1 - step / steps)
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
         losses = []
