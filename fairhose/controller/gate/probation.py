@@ -33,13 +33,17 @@ class Probation:
 
     @classmethod
     def of(cls, change: Change, before: Outlook, after: Outlook, latest: State) -> "Probation":
-        """`latest` has the last measurements under the old routes."""
+        """`latest` has the last measurements under the old routes.
+
+        They count only up to the present limits: a link may have slowed since they were taken.
+        """
         problem, old, new = before.problem, before.allocation.rate, after.allocation.rate
         hosts = routing.host_pairs(latest.topology, problem.src, problem.dst)[0]
         moved = find(routing.route_keys(change.moves), hosts)[1]
         affected = moved | (np.abs(new - old) > _AFFECTED * old)
         keys = before.state.estimates.keys[affected]
         row = find(latest.estimates.keys, keys)
+        limit = take(latest.limits.mbps, *find(latest.limits.keys, keys), np.inf)
         return cls(
             replace(
                 change, moves=replace(change.moves, share=shares_in(latest.routes, change.moves))
@@ -48,7 +52,7 @@ class Probation:
             problem.weight[affected],
             problem.floor[affected],
             take(latest.estimates.greedy, *row, False),
-            take(latest.estimates.sent_mbps, *row, 0.0),
+            np.minimum(take(latest.estimates.sent_mbps, *row, 0.0), limit),
         )
 
     def after_interval(self, state: State) -> "Probation":

@@ -226,3 +226,12 @@ def test_after_a_large_failure_the_displaced_routes_go_home_at_once():
     setting.set_links({})
     assert (setting.run(1).state.routes.share != first).sum() == 0
     assert "797 more" in setting.decided("applied")[0].change
+
+
+def test_a_move_off_a_slowed_link_is_not_judged_by_the_rate_before_it_slowed():
+    setting = Setting({"a": HEAVY["a"]}, {"a": GREEDY}).run(3)
+    setting.now_s += 0.9
+    setting.set_links({("leaf1", "spine1"): 3, ("leaf1", "spine2"): 6})
+    setting.plan()  # applies the move, while the last measurement is still of the fast link
+    setting.run(5)
+    assert [d.verdict for d in setting.decided(*CHANGES, "kept")] == ["applied", "kept"]

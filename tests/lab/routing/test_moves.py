@@ -33,8 +33,9 @@ def test_a_move_that_measures_worse_is_rolled_back(start_lab):
         controller.set_link_rate("leaf1", "spine2", 10)
     transfers = [traffic.tcp(*vms_of(name)) for name in HEAVY]
     until(lambda: decisions(lab, "rolled back"), "the rollback")
+    assert spines_of(lab, "a") == spines_of(lab, "b") == {"spine1": 1}
     for transfer in transfers:
-        until_rate(transfer, 4)
+        until_rate(transfer, 0.95 * 2)  # its minimum, which the faulty link cannot carry
 
 
 def test_an_operator_drains_a_spine_and_unplugs_it_without_loss(start_lab):
