@@ -117,11 +117,11 @@ def warm_up(solver: Solver | None = None) -> None:
         host_leaf=zero.repeat(2),
         host_mbps=one.repeat(2),
         leaf_pod=zero,
-        uplink_mbps=one[None],
-        core_mbps=one[None],
+        uplink_mbps=np.ones((1, 2)),
+        core_mbps=np.ones((1, 2)),
     )
     demands = Demands(np.arange(2, dtype=np.int32), np.full(2, 2, np.int32), one.repeat(2))
-    problem = build_problem(topology, demands, Routes(zero, zero + 1, one[None]))
+    problem = build_problem(topology, demands, Routes(zero, zero + 1, np.eye(1, 2)))
     problem.path_min(problem.capacity)
     for objective in OBJECTIVES:
         (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)

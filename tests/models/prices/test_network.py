@@ -11,6 +11,7 @@ from fairhose.allocation.rules import Pricing
 from fairhose.allocation.solve import allocate
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import mixed_sample, paper_sample
+from fairhose.models.prices.evolution import log_error
 from fairhose.models.prices.network import PriceNetwork
 from fairhose.models.prices.rule import FORMAT, SHIPPED, LearnedRule, load_rule
 from fairhose.models.prices.training import Plan, price_graph, train, unrolled_loss
@@ -52,12 +53,13 @@ def test_an_untrained_network_is_the_fixed_rule(objective):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_the_shipped_weights_have_learned(objective):
-    graph = price_graph(PROBLEM, None, objective)
+    samples = [mixed_sample(seed, 2000) for seed in range(40)]
+    contests = [find_contest(build_problem(s.topology, s.demands, s.routes)) for s in samples]
     before, after = (
-        unrolled_loss(network, graph, objective, 12).item()
-        for network in (PriceNetwork(), shipped_network())
+        np.mean([log_error(rule, objective, (c, None), 16) for c in contests if c.paths.links])
+        for rule in (LearnedRule(PriceNetwork().tensors()), load_rule())
     )
-    assert after < before
+    assert after < before - 0.1
 
 
 def test_training_is_seeded_and_moves_both_networks(tmp_path):
