@@ -23,6 +23,7 @@ _STILL_AT_LIMIT = 0.9
 _DROPPING_AT_LIMIT = 0.75
 _DROPPED = 0.02
 _FLOODING = 0.5  # no TCP keeps on at this loss, so what was offered is the demand
+_CUT = 0.9  # of an estimate: rounding and hysteresis never put a limit this far below it
 _SURGE = 1.5
 _COLLAPSE = 0.5
 _BURST_SCATTERS = 4.0
@@ -105,7 +106,7 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     # Reaching a limit that was below the last estimate is no news, so that estimate stands. A pair
     # that often bursts must reach its limit twice in a row before it is taken to want everything.
     burst_once = ~was_greedy & (expected.age >= _YOUNG) & (high > _SURGE * usual)
-    cases = [flooding, limit < last_mbps, burst_once]
+    cases = [flooding, limit < _CUT * last_mbps, burst_once]
     wanted = np.select(cases, [MARGIN * offered, last_mbps, _SURGE * limit], np.inf)
     most = np.minimum(topology.vm_max[src], topology.vm_max[dst])
     mbps = np.where(greedy, np.minimum(wanted, most), mbps)

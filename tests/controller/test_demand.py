@@ -80,7 +80,7 @@ def test_a_floods_demand_is_what_it_offers():
 def test_a_limit_below_the_known_demand_is_no_sign_of_more():
     cut = seen(after([30] * 20), 20, limit=20)
     assert cut.mbps == pytest.approx([30])
-    assert seen(cut, 30, limit=30.5).mbps == [MAX]
+    assert seen(cut, 29, limit=29).mbps == [MAX]  # granted, though its limit was left a little low
 
 
 def test_a_silent_pair_frees_its_rate_and_is_forgotten():
