@@ -116,7 +116,7 @@ def failover(server: str) -> Figures:
     tenants = {
         "tcp": tenant("host1", "host3", 6),
         "flood": tenant("host2", "host4", 2),
-        "out": tenant("host2", "host3", 0.5),
+        "out": tenant("host1", "host3", 0.5),  # on the route of tcp, so the gate leaves it there
         "back": tenant("host3", "host2", 0.5),
     }
     with (
