@@ -25,6 +25,8 @@ packages:
 .venv/ready: pyproject.toml setup.py $(CONTRACTS) | packages
 	test -x $(BIN)/pip || "$$(scripts/system-packages --python)" -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
+	@echo "Compiling the kernels, once"
+	$(BIN)/fairhose delay what-if examples/routing.yaml examples/routing-demands.csv >/dev/null
 	touch $@
 
 # Ryu 4.34 builds only with an old setuptools, so it gets an environment that borrows the rest.

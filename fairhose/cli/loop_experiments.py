@@ -1,5 +1,6 @@
 """Benchmarks of the running loop."""
 
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -33,6 +34,7 @@ def loop(
     from fairhose.cli.status_view import table
     from fairhose.experiments import loop_bench
 
+    logging.disable(logging.WARNING)  # faults are counted
     if lab:
         timings, where = loop_bench.on_real_switches(intervals), "64 VMs on real switches"
     else:
@@ -43,7 +45,7 @@ def loop(
     rows = [(name, *map(float, np.percentile(column, [50, 95, 100]))) for name, column in columns]
     print(f"{where}, {timings.pairs:,} pairs")
     Console().print(table("Milliseconds", ("stage", "median", "95th", "longest"), rows))
-    print(f"The loop uses {rows[-1][1] / 1e3:.0%} of its interval.")
+    print(f"The loop uses {np.median(ms.sum(axis=1)) / 1e3:.0%} of its interval.")
     print(f"Intervals with a fallback or a late device: {timings.faults} of {intervals}")
     thirds = ", ".join(f"{part.max():.1f}" for part in np.array_split(timings.memory_mib, 3))
     print(f"Peak resident memory in each third of the run, MiB: {thirds}")
