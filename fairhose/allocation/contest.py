@@ -33,7 +33,8 @@ class Contest:
 
 def find_contest(problem: Problem) -> Contest:
     spare = np.where(problem.spare > ROUNDING * problem.capacity, problem.spare, 0)
-    room, sums = _survey(problem.paths, spare, problem.demand, problem.floor, problem.weight)
+    room, paths = problem.demand - problem.floor, problem.paths
+    sums = _survey(paths, spare, room, problem.weight, passes.new_sums(paths))
     contested = sums[:, 0] > spare * (1 + ROUNDING)
     offered, link_weight, link_pairs, squared = np.ascontiguousarray(sums[contested].T)
     return Contest(
@@ -41,7 +42,7 @@ def find_contest(problem: Problem) -> Contest:
         room=room,
         weight=problem.weight,
         contested=contested,
-        paths=passes.restrict(problem.paths, contested),
+        paths=passes.restrict(paths, contested),
         capacity=problem.capacity[contested],
         spare=spare[contested],
         offered=offered,
@@ -52,18 +53,15 @@ def find_contest(problem: Problem) -> Contest:
 
 
 @kernel
-def _survey(
-    paths: Paths, spare: Floats, demand: Floats, floor: Floats, weight: Floats
-) -> tuple[Floats, Floats]:
-    """Each pair's room; and per link, the sums that `Contest` holds."""
+def _survey(paths: Paths, spare: Floats, room: Floats, weight: Floats, sums: Floats) -> Floats:
+    """Cuts `room` to each pair's narrowest link. Returns the links' sums that `Contest` holds."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     narrowest = passes.segment_min(paths, spare, True)
-    room, sums = np.empty(len(head)), np.zeros((len(narrowest), 4))
     for turn in range(len(head)):
         pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]
-        space = min(demand[pair] - floor[pair], narrowest[h], narrowest[k], narrowest[t])
+        space = min(room[pair], narrowest[h], narrowest[k], narrowest[t])
         room[pair] = space
         takes_part = 1.0 if space > 0 else 0.0
         passes.add_on_path(sums, h, k, t, (space, weight[pair] * takes_part, takes_part, space))
-    return room, passes.link_sums(paths, sums)
+    return passes.link_sums(paths, sums)

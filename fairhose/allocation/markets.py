@@ -55,6 +55,7 @@ class Market(ABC):
 
     def __init__(self, contest: Contest) -> None:
         self.contest, self.gap = contest, np.inf
+        self._sums = passes.new_sums(contest.paths)
         self.target = tolerance_for(len(contest.room), self.small_target_gap, self.target_gap)
 
     @abstractmethod
@@ -83,7 +84,10 @@ class FairMarket(Market):
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
-        sums, total = _respond_fair(c.paths, prices, c.weight, c.floor, c.room, self.extra)
+        self._sums.fill(0)
+        sums, total = _respond_fair(
+            c.paths, prices, c.weight, c.floor, c.room, self.extra, self._sums
+        )
         response, self._slack_cost = _read_fair(sums, prices, c.spare, self.scale, self.widest_unit)
         by_pair, by_rate = _changes_asked(response, sums, prices, c.spare, c.capacity, c.link_pairs)
         self.residual = self.likely_gap = _RESIDUAL_SCALE * max(
@@ -121,8 +125,9 @@ class ThroughputMarket(Market):
 
     def respond(self, prices: Floats) -> Response:
         c = self.contest
+        self._sums.fill(0)
         sums, profit, total = _respond_throughput(
-            c.paths, prices, next(self._strides), self._reach, c.room, self.extra
+            c.paths, prices, next(self._strides), self._reach, c.room, self.extra, self._sums
         )
         response, revenue, overload = _read_throughput(sums, prices, c.spare, self.scale)
         self._bound = min(self._bound, profit + revenue)
@@ -160,12 +165,18 @@ MARKETS: dict[Objective, type[Market]] = {"fair": FairMarket, "throughput": Thro
 
 @kernel
 def _respond_fair(
-    paths: Paths, prices: Floats, weight: Floats, floor: Floats, room: Floats, extra: Floats
+    paths: Paths,
+    prices: Floats,
+    weight: Floats,
+    floor: Floats,
+    room: Floats,
+    extra: Floats,
+    sums: Floats,
 ) -> tuple[Floats, float]:
     """The links' sums, and the pairs' total."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     cost = passes.segment_sum(paths, prices)
-    sums, total = np.zeros((len(cost), 4)), TINY
+    total = TINY
     for turn in range(len(head)):
         pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]
@@ -243,12 +254,18 @@ def _utility_lost(weight: Floats, floor: Floats, best: Floats, extra: Floats) ->
 
 @kernel
 def _respond_throughput(
-    paths: Paths, prices: Floats, stride: float, reach: Floats, room: Floats, extra: Floats
+    paths: Paths,
+    prices: Floats,
+    stride: float,
+    reach: Floats,
+    room: Floats,
+    extra: Floats,
+    sums: Floats,
 ) -> tuple[Floats, float, float]:
     """The links' sums, the most that pairs could earn at these prices, and their total."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     cost = passes.segment_sum(paths, prices)
-    sums, profit, total = np.zeros((len(cost), 4)), 0.0, 0.0
+    profit = total = 0.0
     for turn in range(len(head)):
         pair = passes.in_turn(turn, len(head))
         h, k, t = head[pair], trunk[pair], tail[pair]

@@ -54,6 +54,13 @@ def add_on_path(typing: Any, sums: Any, head: Any, trunk: Any, tail: Any, values
     return types.void(types.float64[:, ::1], segment, segment, segment, row), generate
 
 
+def new_sums(paths: Paths) -> Floats:
+    """Zeros for `add_on_path`. NumPy asks for huge pages and a kernel does not."""
+    sums = np.empty((len(paths.start) - 1, 4))
+    sums.fill(0)
+    return sums
+
+
 @kernel
 def link_sums(paths: Paths, sums: Floats) -> Floats:
     """[segments, 4] to [links, 4]. The last column is weighted by the fraction squared."""
