@@ -13,7 +13,7 @@ from fairhose.errors import UnavailableError
 from fairhose.proto.transport import Tls, is_loopback
 
 _TENANT = {
-    "demand": "Estimated demand; a pair at its limit counts as its VM's maximum",
+    "demand": "Estimated demand; a greedy pair counts as up to its VM's maximum",
     "limit": "Sum of the limits of the tenant's pairs",
     "throughput": "Sent in the last interval, as underlay frames",
     "shortfall": "How far the tenant's pairs fell below their guarantees",
