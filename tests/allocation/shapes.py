@@ -79,7 +79,7 @@ def odd_files(seed):
     uplinks = link * rack / np.exp(rng.uniform(-0.7, 3))
 
     least = np.exp(rng.uniform(0, rng.choice([0, 1, 3, 9]), tenants))
-    booked = least.max() / link / 1000
+    booked = least.max() / link / 10
     for node, mbps in ((host, link), (host_leaf[host], uplinks)):
         inside = np.zeros((node.max() + 1, tenants))
         np.add.at(inside, (node, tenant), least[tenant])
