@@ -16,7 +16,7 @@ GOLD_MIN_MBPS, BRONZE_MIN_MBPS = 12, 4
 SINK_MAX_MBPS, NEIGHBOUR_MIN_MBPS = 8, 10
 SETTLE_S = 3  # three intervals
 SPAN_S = 3
-SMALL_FRAME_BYTES = 128
+SMALL_FRAME_BYTES = 156  # 64 of payload
 
 BOTTLENECK = f"""
 fabric:
@@ -45,12 +45,16 @@ tenants:
 
 
 def flood_arrives(lab: Lab, frame_bytes: int = FRAME_BYTES) -> Figures:
-    """A UDP flood at twice the bottleneck joins a TCP flow."""
+    """A UDP flood at twice the bottleneck joins a TCP flow.
+
+    Of small packets, the lab's switches can forward only about the bottleneck itself.
+    """
+    flood_mbps = BOTTLENECK_MBPS * (2 if frame_bytes == FRAME_BYTES else 1)
     with _quiet(lab) as traffic:
         victim = traffic.tcp("gold-1", "gold-2")
         ping = traffic.ping("gold-1", "gold-2", every_s=0.05)
         time.sleep(2)
-        flood = traffic.udp("bronze-1", "bronze-2", 2 * BOTTLENECK_MBPS, frame_bytes=frame_bytes)
+        flood = traffic.udp("bronze-1", "bronze-2", flood_mbps, frame_bytes=frame_bytes)
         span = _settled(flood.started_s)
         figures = _shared(victim, flood, span)
         return figures | {"victim_rtt_ms": statistics.median(ping.rtts_ms(*span))}
