@@ -9,7 +9,7 @@ demo: install
 	scripts/as-root $(BIN)/fairhose demo --out fairhose-demo
 
 test: install .venv-ryu/ready
-	scripts/as-root $(BIN)/pytest $(PYTEST_ARGS)
+	scripts/as-root scripts/test $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

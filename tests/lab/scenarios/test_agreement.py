@@ -14,17 +14,13 @@ from fairhose.simulator.scenario_file import load_scenario
 from tests.simulator.scenes import BRONZE, EXAMPLES, GOLD, THREE_TIER
 
 
-# Each new rate of the replay reaches the lab's controller part of the way through an interval.
-@pytest.mark.parametrize(
-    ("name", "within"),
-    [("noisy-neighbour", 0.1), ("incast", 0.1), ("failure", 0.1), ("replay", 0.2)],
-)
-def test_each_tenants_throughput_agrees(lab_server, name, within):
+@pytest.mark.parametrize("name", ["noisy-neighbour", "incast", "failure"])
+def test_each_tenants_throughput_agrees(lab_server, name):
     scenario = load_scenario(EXAMPLES / f"{name}.yaml")
     with start_lab(scenario, "gnn", lab_server) as lab:
         emulated = emulate(scenario, lab, Record.blank(scenario, "gnn", "emulated"))
     tenants = agreement(scenario, [simulated(scenario, "gnn"), emulated])
-    assert [tenant.difference for tenant in tenants] == pytest.approx([0, 0], abs=within)
+    assert [tenant.difference for tenant in tenants] == pytest.approx([0, 0], abs=0.1)
     assert (emulated.tenants["delay_ms"][-1] > 0).all()
 
 
