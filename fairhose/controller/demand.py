@@ -24,7 +24,7 @@ _DROPPING_AT_LIMIT = 0.75
 _DROPPED = 0.02
 _FLOODING = 0.5  # no TCP keeps on at this loss, so what was offered is the demand
 _CUT = 0.9  # of an estimate: rounding and hysteresis never put a limit this far below it
-_HEADROOM = 0.05
+_LARGE = 0.1  # of the narrowest link at either end
 _SURGE = 1.5
 _COLLAPSE = 0.5
 _BURST_SCATTERS = 4.0
@@ -98,12 +98,17 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     telling = measured & (flooding | ~greedy | (sent > usual))
     let_up = measured & was_greedy & ~greedy & (sent < _COLLAPSE * usual)
     forecast = expected.forgetting(let_up).after(offered, telling)
-    mbps, peak = _mean_and_peak(forecast, sent, ~greedy, (src, dst), topology)
+    mbps, peak = _mean_and_peak(forecast, sent, ~greedy, (src, dst), topology.vm_min)
 
     surging = sent > np.maximum(_SURGE * usual, high)
     slowed = (expected.age < _YOUNG) | (sent < expected.mbps(-_BURST_SCATTERS))
-    unsure = (surging & (sent > 0.1 * share)) | (slowed & crowded)
-    mbps = np.maximum(mbps, np.maximum(share * unsure, MARGIN * sent * crowded))
+    # A link's headroom cannot take a large pair's bursts. A greedy neighbour would fill the room,
+    # and TCP would back off before it showed that it wants more.
+    uplink = topology.uplink_mbps.max(axis=1)[topology.host_leaf]
+    narrowest = np.minimum(topology.host_mbps, uplink)[topology.vm_host]
+    large = share > _LARGE * np.minimum(narrowest[src], narrowest[dst])
+    unsure = (surging & (sent > 0.1 * share)) | ((slowed | large) & crowded)
+    mbps = np.maximum(mbps, np.maximum(share * unsure, MARGIN * sent * (crowded | large)))
     # Reaching a limit that was below the last estimate is no news, so that estimate stands. A pair
     # that often bursts must reach its limit twice in a row before it is taken to want everything.
     burst_once = ~was_greedy & (expected.age >= _YOUNG) & (high > _SURGE * usual)
@@ -128,20 +133,13 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
 
 
 def _mean_and_peak(
-    forecast: Forecast,
-    sent: Floats,
-    bursty: Flags,
-    pairs: tuple[Indices, Indices],
-    topology: Topology,
+    forecast: Forecast, sent: Floats, bursty: Flags, pairs: tuple[Indices, Indices], vm_min: Floats
 ) -> tuple[Floats, Floats]:
     """What to allocate to pairs that nothing held back, and how high their limits should reach.
 
     The room between the two is not set aside, so that of a VM's pairs adds up to at most its
-    minimum. Where this leaves a pair less than its margin, the rest is allocated. So is room
-    that a link's headroom could not take: a greedy neighbour would fill it, and TCP would back off
-    before its burst showed.
+    minimum. Where this leaves a pair less than its margin, the rest is allocated.
     """
-    vm_min = topology.vm_min
     mean = forecast.mean_mbps * (sent > 0)
     clear = MARGIN * np.maximum(mean, sent)
     doubt = 1 + _DOUBT / np.maximum(forecast.age, 1) ** 2
@@ -150,6 +148,4 @@ def _mean_and_peak(
     fits = ((vm_min / (np.bincount(end, room, len(vm_min)) + 1e-12))[end] for end in pairs)
     room *= np.minimum(np.minimum(*fits), 1)
     mbps = np.maximum(np.maximum(mean, clear - room), TRICKLE_MBPS)
-    uplink = topology.uplink_mbps.max(axis=1)[topology.host_leaf]
-    free = _HEADROOM * np.minimum(topology.host_mbps, uplink)[topology.vm_host]
-    return mbps + np.maximum(room - np.minimum(*(free[end] for end in pairs)), 0), mbps + room
+    return mbps, mbps + room

@@ -119,12 +119,12 @@ def test_whatever_is_measured_a_vms_room_for_bursts_stays_within_its_minimum(int
         assert estimates.burst_mbps.sum() <= MIN * (1 + 1e-9)
 
 
-def test_a_burst_that_headroom_could_not_take_is_allocated():
+def test_a_large_pair_with_a_noisy_past_is_given_its_margin_and_on_a_full_link_its_share():
     """Otherwise a flood fills the link, and TCP never gets to show that it wants more."""
     topology = parse_fabric(isolation.BOTTLENECK).topology
     keys, estimates = np.array([1], np.int64), Estimates.none()
     for mbps in (3, 11, 2, 12, 3, 10):
         usage = Usage(keys, np.array([mbps], float), np.zeros(1), np.array([40.0]))
         estimates = estimate(estimates, usage, topology, keys[:0])
-    assert estimates.mbps[0] > 10
-    assert estimates.burst_mbps[0] <= 0.05 * isolation.BOTTLENECK_MBPS + 1e-9
+    assert estimates.mbps[0] >= 11
+    assert estimate(estimates, usage, topology, keys).mbps[0] >= isolation.GOLD_MIN_MBPS
