@@ -100,30 +100,31 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     forecast = expected.forgetting(let_up).after(offered, telling)
     mbps, peak = _mean_and_peak(forecast, sent, ~greedy, (src, dst), topology.vm_min)
 
-    surging = sent > np.maximum(_SURGE * usual, high)
     slowed = (expected.age < _YOUNG) | (sent < expected.mbps(-_BURST_SCATTERS))
     # A link's headroom cannot take a large pair's bursts. A greedy neighbour would fill the room,
     # and TCP would back off before it showed that it wants more.
     uplink = topology.uplink_mbps.max(axis=1)[topology.host_leaf]
     narrowest = np.minimum(topology.host_mbps, uplink)[topology.vm_host]
     large = share > _LARGE * np.minimum(narrowest[src], narrowest[dst])
+    last_sent = take(before.sent_mbps, *old, 0.0)
+    surging = (sent > np.maximum(_SURGE * usual, high)) | (large & (sent > MARGIN * last_sent))
     unsure = (surging & (sent > 0.1 * share)) | ((slowed | large) & crowded)
     mbps = np.maximum(mbps, np.maximum(share * unsure, MARGIN * sent * (crowded | large)))
     # Reaching a limit that was below the last estimate is no news, so that estimate stands. A pair
     # that often bursts must reach its limit twice in a row before it is taken to want everything.
-    burst_once = ~was_greedy & (expected.age >= _YOUNG) & (high > _SURGE * usual)
+    burst_once = ~(was_greedy | large) & (expected.age >= _YOUNG) & (high > _SURGE * usual)
     cases = [flooding, limit < _CUT * last_mbps, burst_once]
     wanted = np.select(cases, [MARGIN * offered, last_mbps, _SURGE * limit], np.inf)
     most = np.minimum(topology.vm_max[src], topology.vm_max[dst])
     mbps = np.where(greedy, np.minimum(wanted, most), mbps)
 
     idle = take(before.idle, *old, IDLE_INTERVALS)
-    burst = np.maximum(peak - mbps, 0) * ~greedy
+    burst = np.maximum(peak - mbps, 0) * ~(greedy | large)
     after = Estimates(
         keys,
         mbps=np.where(measured, mbps, last_mbps),
         burst_mbps=np.where(measured, burst, take(before.burst_mbps, *old, 0.0)),
-        sent_mbps=np.where(measured, sent, take(before.sent_mbps, *old, 0.0)),
+        sent_mbps=np.where(measured, sent, last_sent),
         greedy=np.where(measured, greedy, was_greedy),
         idle=np.where(measured, np.where(sent > 0, 0, idle + 1), idle),
         forecast=forecast,
