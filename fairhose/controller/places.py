@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from fairhose.errors import InputError
-from fairhose.proto.transport import is_loopback
+from fairhose.proto.transport import host_and_port, is_loopback
 
 RUN_DIR = Path("/run/fairhose")
 
@@ -26,10 +26,8 @@ def agent_socket(host: str, run_dir: Path = RUN_DIR) -> str:
 
 def tcp_address(address: str, protected: bool) -> tuple[str, int]:
     """Where to listen. Beyond loopback it has to be `protected`, or declared to be."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise InputError(f"cannot listen on {address!r}: expected HOST:PORT")
+    host, port = host_and_port(address)
     if not (protected or is_loopback(host)):
         cause = "other machines could connect; pass --allow-insecure if that is meant"
         raise InputError(f"refusing to listen on {address} without TLS: {cause}")
-    return host.strip("[]"), int(port)
+    return host.strip("[]"), port

@@ -94,15 +94,20 @@ def listen(
     if address.startswith("unix:"):
         _listen_on_path(server, Path(address.removeprefix("unix:").removeprefix("//")), tls)
         return address
-    host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise InputError(f"cannot listen on {address!r}: expected HOST:PORT or unix:PATH")
+    host, _ = host_and_port(address, expected="HOST:PORT or unix:PATH")
     if not (tls or allow_insecure or is_loopback(host)):
         raise InputError(
             f"refusing to listen on {address} without TLS, since other machines could connect: "
             "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
         )
     return f"{host}:{_bind(server, address, tls)}"
+
+
+def host_and_port(address: str, expected: str = "HOST:PORT") -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InputError(f"cannot listen on {address!r}: expected {expected}")
+    return host, int(port)
 
 
 def is_loopback(host: str) -> bool:
