@@ -3,12 +3,14 @@
 Tables of routes are sorted by pair of hosts, and hold the active pairs on different leaves.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from fairhose.allocation.problem import BIT_PER_SECOND
 from fairhose.controller.keys import Keys, ends, find, merged, pair_keys
 from fairhose.fabric.topology import Flags, Floats, Indices, Routes, Topology
 
@@ -18,7 +20,9 @@ Spine = tuple[int, int]  # its pod and plane
 TrunkArrays = tuple[NDArray[np.intp], Floats, Floats, Floats, Floats]
 
 _FITS = 1 + 1e-6
-_WORTH_MOVING = 0.005  # of the floors that move; rounding to buckets alone can gain less
+_WORTH_MOVING = (
+    0.005  # of a link, or of the floors that move; rounding to buckets alone can gain less
+)
 
 
 def no_routes(planes: int) -> Routes:
@@ -97,10 +101,28 @@ def repaired(topology: Topology, routes: Routes) -> Routes:
     return replace(routes, share=share)
 
 
+@njit(cache=True, nogil=True)
 def in_buckets(weights: Floats) -> Floats:
-    """Rows of weights as the shares that whole buckets can give."""
-    edges = np.rint(weights.cumsum(axis=-1) / weights.sum(axis=-1, keepdims=True) * BUCKETS)
-    return np.diff(edges, axis=-1, prepend=0) / BUCKETS
+    """Rows of weights as the shares that whole buckets can give.
+
+    Each spare bucket goes where it overshoots least, so no share exceeds its weight's part by more
+    than `(planes - 1) / BUCKETS` of that part. Rows break ties in turn, so their errors cancel.
+    """
+    rows, planes = weights.shape
+    buckets = np.empty((rows, planes))
+    for row in range(rows):
+        weight = weights[row]
+        buckets[row] = np.floor(weight / weight.sum() * BUCKETS)
+        spare = BUCKETS - int(buckets[row].sum())
+        for _ in range(spare):
+            best, most = 0, 0.0
+            for turn in range(planes):
+                plane = (row * spare + turn) % planes
+                per_bucket = weight[plane] / (buckets[row, plane] + 1)
+                if per_bucket > most:
+                    best, most = plane, per_bucket
+            buckets[row, best] += 1
+    return buckets / BUCKETS
 
 
 def per_route(
@@ -143,6 +165,10 @@ class Trunks:
     def overloaded(self) -> Flags:
         return self.load > self.capacity * _FITS
 
+    def fullness(self) -> float:
+        """Of the fullest link."""
+        return float((self.load / np.maximum(self.capacity, BIT_PER_SECOND)).max())
+
     def overload_mbps(self) -> float:
         return float(np.maximum(self.load - self.capacity, 0).sum())
 
@@ -161,22 +187,52 @@ def set_share(trunks: TrunkArrays, route: int, plane: int, part: float) -> None:
 def fit_floors(topology: Topology, routes: Routes, needed_mbps: Floats) -> Routes:
     """Moves routes off the links that cannot carry their floors, pinning where it can.
 
-    Returns `routes` itself when no move lessens the overload.
+    The last resort is the default spread, under which admission has shown that all floors fit.
+    Returns `routes` itself when no move is worth making.
     """
-    trunks = Trunks(topology, routes, needed_mbps)
-    overload = trunks.overload_mbps()
+    present = Trunks(topology, routes, needed_mbps)
+    tried = [present]
+    for trunks in _placements(topology, routes, present):
+        if not trunks.overloaded().any():
+            return replace(routes, share=trunks.share)
+        tried.append(trunks)
+
+    best, rounded = min(tried, key=Trunks.fullness), _FITS + (topology.planes - 1) / BUCKETS
+    if best.fullness() <= rounded:
+        worth_it = present.fullness() > min(best.fullness() + _WORTH_MOVING, rounded)
+    else:  # a failure has taken capacity that was sold
+        best = min(tried, key=Trunks.overload_mbps)
+        moved_mbps = needed_mbps[(best.share != routes.share).any(axis=1)].sum()
+        worth_it = present.overload_mbps() - best.overload_mbps() > _WORTH_MOVING * moved_mbps
+    return replace(routes, share=best.share) if worth_it else routes
+
+
+def _placements(topology: Topology, routes: Routes, trunks: Trunks) -> Iterator[Trunks]:
+    """Other placements for overloaded trunks, from the fewest splits to the most."""
+    if not trunks.overloaded().any():
+        return
+    yield (trunks := _relieved(topology, routes, trunks))
+    leaf = topology.host_leaf
+    rates = topology.plane_mbps(leaf[routes.src_host], leaf[routes.dst_host])
+    may_spread = rates.any(axis=1) & (trunks.mbps > 0)
+    # Spreading the routes of one overloaded switch can overload the next.
+    while (chosen := trunks.overloaded().any(axis=1)[trunks.nodes].any(axis=1) & may_spread).any():
+        share, may_spread = trunks.share.copy(), may_spread & ~chosen
+        share[chosen] = in_buckets(rates[chosen])
+        yield (trunks := Trunks(topology, replace(routes, share=share), trunks.mbps))
+    yield _relieved(topology, routes, trunks)
+
+
+def _relieved(topology: Topology, routes: Routes, trunks: Trunks) -> Trunks:
+    """After the routes on overloaded links have moved, the largest first."""
+    trunks = Trunks(topology, replace(routes, share=trunks.share), trunks.mbps)
     crowded = np.flatnonzero(
-        (trunks.overloaded()[trunks.nodes].any(axis=1) & (routes.share > 0)).any(axis=1)
+        (trunks.overloaded()[trunks.nodes].any(axis=1) & (trunks.share > 0)).any(axis=1)
     )
-    crowded = crowded[np.argsort(-needed_mbps[crowded], kind="stable")]
+    crowded = crowded[np.argsort(-trunks.mbps[crowded], kind="stable")]
     for may_split in (False, True):
         _relieve(trunks.arrays(), crowded, may_split)
-    if trunks.overloaded().any():
-        trunks = min(trunks, _spread(topology, routes, trunks), key=Trunks.overload_mbps)
-    moved_mbps = needed_mbps[(trunks.share != routes.share).any(axis=1)].sum()
-    if overload - trunks.overload_mbps() <= _WORTH_MOVING * moved_mbps:
-        return routes
-    return replace(routes, share=trunks.share)
+    return trunks
 
 
 @njit(cache=True, nogil=True)
@@ -206,11 +262,7 @@ def _relieve(trunks: TrunkArrays, routes: NDArray[np.intp], may_split: bool) -> 
                 dealt = edge
 
 
-def _spread(topology: Topology, routes: Routes, trunks: Trunks) -> Trunks:
-    """Every route through an overloaded switch, split in proportion to the planes' rates."""
-    leaf = topology.host_leaf
-    rates = topology.plane_mbps(leaf[routes.src_host], leaf[routes.dst_host])
-    chosen = trunks.overloaded()[trunks.nodes].any(axis=(1, 2)) & rates.any(axis=1)
-    share = trunks.share.copy()
-    share[chosen] = in_buckets(rates[chosen])
-    return Trunks(topology, replace(routes, share=share), trunks.mbps)
+def warm_up(topology: Topology) -> None:
+    routes = no_routes(topology.planes)
+    _relieved(topology, routes, Trunks(topology, routes, np.empty(0)))
+    in_buckets(routes.share)

@@ -1,12 +1,14 @@
 """Whether every minimum can be kept under every traffic pattern."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairhose.errors import InputError
+from fairhose.fabric.bookings import PlaneBookings, tier_mbps
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.topology import Floats, Indices, Topology
+from fairhose.fabric.topology import Floats
 from fairhose.fabric.units import format_rate
 
 
@@ -21,36 +23,46 @@ class Booking:
         return f"{self.link}: the minimums need {needed}, and there is {there}"
 
 
-def needed_mbps(topology: Topology, vm_group: Indices, groups: int) -> Floats:
-    """What may cross the edge of each group of VMs: per tenant, the smaller side's minimums."""
-    cells, cell = np.unique(
-        topology.vm_tenant.astype(np.int64) * groups + vm_group, return_inverse=True
-    )
-    inside = np.bincount(cell, topology.vm_min)
-    total = np.bincount(topology.vm_tenant, topology.vm_min)[cells // groups]
-    return np.bincount(cells % groups, np.minimum(inside, total - inside), groups).astype(float)
-
-
 def fullest_links(fabric: Fabric) -> list[Booking]:
-    """The most booked link of each tier."""
-    t = fabric.topology
-    vm_leaf = t.host_leaf[t.vm_host]
-    tiers = [
-        ("the link of {}", fabric.hosts, t.vm_host, t.host_mbps),
-        ("the uplinks of {}", fabric.leaves, vm_leaf, t.uplink_mbps.sum(axis=1)),
-    ]
-    if len(fabric.spines) > 1:
-        pods = tuple(", ".join(spines) for spines in fabric.spines)
-        tiers.append(("the uplinks of {}", pods, t.leaf_pod[vm_leaf], t.core_mbps.sum(axis=1)))
-    bookings = []
-    for label, names, vm_group, capacity in tiers:
-        needed = needed_mbps(t, vm_group, len(names))
-        worst = int(np.argmax(needed / np.maximum(capacity, 1e-12)))
-        bookings.append(Booking(label.format(names[worst]), needed[worst], capacity[worst]))
-    return bookings
+    """The most booked link of each tier. Where all planes are alike, they count as one link."""
+    t, leaves, spines = fabric.topology, fabric.leaves, fabric.spines
+    hosts, uplinks, core = tier_mbps(t)
+    bookings = [_fullest(hosts, t.host_mbps, lambda host: f"the link of {fabric.hosts[host]}")]
+
+    def uplinks_of(*switches: str) -> str:
+        return f"the uplinks of {', '.join(switches)}"
+
+    def uplink(leaf: int, plane: int) -> str:
+        return f"the link from {leaves[leaf]} to {spines[t.leaf_pod[leaf]][plane]}"
+
+    if t.planes_alike:
+        bookings += [
+            _fullest(uplinks, t.uplink_mbps.sum(axis=1), lambda leaf: uplinks_of(leaves[leaf])),
+            _fullest(core, t.core_mbps.sum(axis=1), lambda pod: uplinks_of(*spines[pod])),
+        ]
+    else:
+        each = PlaneBookings(t)
+        bookings += [
+            _fullest(each.uplink_mbps(), t.uplink_mbps, uplink),
+            _fullest(each.core_mbps(), t.core_mbps, lambda pod, k: uplinks_of(spines[pod][k])),
+        ]
+    return bookings if len(spines) > 1 else bookings[:2]
 
 
 def admit(fabric: Fabric, source: str = "fabric") -> None:
+    if not fabric.topology.planes_alike and (apart := PlaneBookings(fabric.topology).cut_off()):
+        tenant, one, other = apart
+        raise InputError(
+            f"{source}: oversold: no path joins {fabric.leaves[one]} and {fabric.leaves[other]}, "
+            f"and {fabric.tenants[tenant].name} has minimums on both"
+        )
     for booking in fullest_links(fabric):
         if booking.needed_mbps > booking.capacity_mbps * (1 + 1e-9) + 1e-7:
             raise InputError(f"{source}: oversold at {booking}")
+
+
+def _fullest(needed: Floats, capacity: Floats, name: Callable[..., str]) -> Booking:
+    """`name` takes a link's indices."""
+    fullness = needed / np.maximum(capacity, 1e-12)
+    worst = np.unravel_index(fullness.argmax(), fullness.shape)
+    return Booking(name(*worst), float(needed[worst]), float(capacity[worst]))

@@ -4,10 +4,11 @@ Links are numbered by tier, the sending direction first in each:
 
     VM maximums | host links | leaf uplinks [leaf, bundle] | core links [pod, bundle]
 
-A bundle is a set of planes that all traffic uses evenly, so that it fills like one link. A
-healthy fabric without routes has one bundle. With routes, each plane is its own.
+A bundle is a set of planes with the same rates, which the default spread uses evenly, so that it
+fills like one link. An even fabric without routes has one. With routes, each plane is its own.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,13 +47,9 @@ def trace_paths(
     topology: Topology, demands: Demands, routes: Routes | None
 ) -> tuple[Paths, Floats]:
     """The paths of checked inputs, and each link's rate in Mbit/s."""
-    bundles = _bundle_planes(topology, routed=routes is not None)
-    tiers = [
-        topology.vm_max,
-        topology.host_mbps,
-        _bundle_mbps(topology.uplink_mbps, bundles),
-        _bundle_mbps(topology.core_mbps, bundles),
-    ]
+    if routes is None:
+        topology = _bundled(topology)
+    tiers = [topology.vm_max, topology.host_mbps, topology.uplink_mbps, topology.core_mbps]
     sides = [tier.ravel() for tier in tiers for _ in range(2)]
     first_link = np.cumsum([0] + [len(side) for side in sides[:-1]]).reshape(_TIERS, 2)
     vm_leaf = topology.host_leaf[topology.vm_host]
@@ -63,7 +60,7 @@ def trace_paths(
     )
 
     # With one bundle, the links on a VM's side do not depend on the far end, and need no trunk.
-    has_trunks = len(bundles) > 1
+    has_trunks = topology.planes > 1
     head, tail, length, link = _trace_ends(
         demands.src.view(np.uint32),
         demands.dst.view(np.uint32),
@@ -75,7 +72,7 @@ def trace_paths(
     if has_trunks:
         crossing = np.flatnonzero(vm_leaf[demands.src] != vm_leaf[demands.dst])
         hosts = topology.vm_host[demands.src[crossing]], topology.vm_host[demands.dst[crossing]]
-        number, leaves, share = _find_trunks(topology, routes, bundles, *hosts)
+        number, leaves, share = _find_trunks(topology, routes, *hosts)
         trunk[crossing] = len(length) + number
         lengths, links, fractions = _trunk_rows(topology, leaves, share, first_link)
         length, link = np.append(length, lengths), np.append(link, links)
@@ -87,19 +84,14 @@ def trace_paths(
     return Paths(head, trunk, tail, start, segment, link, fraction, len(mbps)), mbps
 
 
-def _bundle_planes(topology: Topology, routed: bool) -> list[list[int]]:
-    if routed:
-        return [[plane] for plane in range(topology.planes)]
-    up = np.concatenate([topology.uplink_mbps, topology.core_mbps]).T > 0
+def _bundled(topology: Topology) -> Topology:
+    """The same fabric with one plane for each bundle."""
     alike: dict[bytes, list[int]] = {}
-    for plane, pattern in enumerate(up):
-        alike.setdefault(pattern.tobytes(), []).append(plane)
-    return list(alike.values())
-
-
-def _bundle_mbps(plane_mbps: Floats, bundles: list[list[int]]) -> Floats:
-    """Evenly used links are full when the slowest of them is."""
-    return np.stack([plane_mbps[:, planes].min(axis=1) * len(planes) for planes in bundles], 1)
+    for plane, mbps in enumerate(np.concatenate([topology.uplink_mbps, topology.core_mbps]).T):
+        alike.setdefault(mbps.tobytes(), []).append(plane)
+    first, count = np.array([(planes[0], len(planes)) for planes in alike.values()]).T
+    uplinks, core = (mbps[:, first] * count for mbps in (topology.uplink_mbps, topology.core_mbps))
+    return replace(topology, uplink_mbps=uplinks, core_mbps=core)
 
 
 @njit(cache=True, nogil=True)
@@ -131,11 +123,7 @@ def _trace_ends(
 
 
 def _find_trunks(
-    topology: Topology,
-    routes: Routes | None,
-    bundles: list[list[int]],
-    src_host: Indices,
-    dst_host: Indices,
+    topology: Topology, routes: Routes | None, src_host: Indices, dst_host: Indices
 ) -> tuple[NDArray[np.int64], tuple[Indices, Indices], Floats]:
     """Each pair's trunk; and each trunk's two leaves and its share [trunks, bundles]."""
     leaf_of, leaves = topology.host_leaf, len(topology.leaf_pod)
@@ -148,21 +136,14 @@ def _find_trunks(
         kind = np.where(routes.share[rows, plane] == 1, plane, topology.planes + rows)
         key = key * (topology.planes + len(rows) + 1) + np.append(kind + 1, 0)[route]
     number, example = _number(key)
-    if len(example) * len(bundles) > MAX_TRUNK_SHARES:
+    if len(example) * topology.planes > MAX_TRUNK_SHARES:
         raise InputError(
-            f"{len(example):,} leaf pairs and routes over {len(bundles):,} unevenly used planes "
+            f"{len(example):,} leaf pairs and routes over {topology.planes:,} unevenly used planes "
             f"are past the limit of {MAX_TRUNK_SHARES:,} for their product"
         )
 
     ends = leaf_of[src_host[example]], leaf_of[dst_host[example]]
-    sample = [planes[0] for planes in bundles]
-    uplink_up, core_up = topology.uplink_mbps[:, sample] > 0, topology.core_mbps[:, sample] > 0
-    src_pod, dst_pod = topology.leaf_pod[ends[0]], topology.leaf_pod[ends[1]]
-    up = uplink_up[ends[0]] & uplink_up[ends[1]]
-    up &= (src_pod == dst_pod)[:, None] | (core_up[src_pod] & core_up[dst_pod])
-    # A pair with no path is laid over links that are down, which hold it at zero.
-    up[~up.any(axis=1)] = True
-    share = up * np.array([float(len(planes)) for planes in bundles])
+    share = topology.spread(*ends)
     if routes is not None:
         row = route[example]
         share[row >= 0] = routes.share[row[row >= 0]]

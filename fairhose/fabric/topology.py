@@ -34,6 +34,11 @@ class Topology:
     def planes(self) -> int:
         return self.uplink_mbps.shape[1]
 
+    @property
+    def planes_alike(self) -> bool:
+        """Whether each switch has the same rate in every plane, so that the spread is even."""
+        return all((mbps == mbps[:, :1]).all() for mbps in (self.uplink_mbps, self.core_mbps))
+
     @cached_property
     def digest(self) -> str:
         """Equal for topologies with equal contents."""
@@ -63,6 +68,25 @@ class Topology:
         core = np.minimum(self.core_mbps[src_pod], self.core_mbps[dst_pod])
         return np.where((src_pod == dst_pod)[:, None], narrowest, np.minimum(narrowest, core))
 
+    def spread(self, src_leaf: Indices, dst_leaf: Indices) -> Floats:
+        """The default spread: a share for each plane, in proportion to its narrowest link.
+
+        A pair with no path is laid over links that are down, which hold it at zero.
+        """
+        mbps = self.plane_mbps(src_leaf, dst_leaf)
+        mbps[~mbps.any(axis=1)] = 1
+        return mbps / mbps.sum(axis=1, keepdims=True)
+
+    def evenly_used(self) -> "Topology":
+        """For forwarding that ignores rates: each switch's uplinks are as slow as its slowest."""
+
+        def slowest(mbps: Floats) -> Floats:
+            return np.minimum(mbps, mbps.min(1, where=mbps > 0, initial=np.inf, keepdims=True))
+
+        return replace(
+            self, uplink_mbps=slowest(self.uplink_mbps), core_mbps=slowest(self.core_mbps)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Demands:
@@ -78,7 +102,7 @@ class Routes:
     """How some ordered pairs of hosts split their traffic over the planes.
 
     A row of `share` sums to 1, and a pinned pair has a single 1. A pair that is not listed
-    spreads evenly over the planes that are up between its hosts.
+    takes the default spread.
     """
 
     src_host: Indices  # [routes]

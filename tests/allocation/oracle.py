@@ -17,11 +17,10 @@ def cables(topology, demands, routes=None):
         hosts = t.vm_host[list(vms)]
         leaves = t.host_leaf[hosts]
         pods = t.leaf_pod[leaves]
-        up = (t.uplink_mbps[leaves] > 0).all(axis=0)
-        if pods[0] != pods[1]:
-            up &= (t.core_mbps[pods] > 0).all(axis=0)
-        up |= not up.any()
-        share = listed.get(tuple(hosts), up / up.sum())
+        on_path = [*t.uplink_mbps[leaves], *(t.core_mbps[pods] if pods[0] != pods[1] else ())]
+        narrowest = np.min(on_path, axis=0)
+        narrowest += not narrowest.any()
+        share = listed.get(tuple(hosts), narrowest / narrowest.sum())
         for side in range(2):
             crossed = {("vm", vms[side]): (1, t.vm_max[vms[side]])}
             if hosts[0] != hosts[1]:

@@ -117,3 +117,18 @@ def test_a_pair_is_split_only_where_no_pinning_carries_it(needed, splits):
 def test_routes_stay_where_moving_them_gains_nothing(needed, spine_mbps):
     before, after = fitted(needed, spine_mbps)
     assert after is before
+
+
+@seeded
+@given(st.lists(st.sampled_from([0, 0.01, 0.3, 1, 1, 7]), min_size=1, max_size=16).filter(any))
+def test_rounding_to_buckets_overshoots_little_even_on_the_slowest_plane(weights):
+    (share,), exact = (
+        routing.in_buckets(np.array([weights], float)),
+        np.divide(weights, sum(weights)),
+    )
+    assert share.sum() == 1
+    assert (share <= exact * (1 + 1e-9 + (len(weights) - 1) / routing.BUCKETS)).all()
+
+
+def test_the_rounding_of_several_routes_cancels():
+    assert routing.in_buckets(np.ones((12, 12))).sum(axis=0).tolist() == [1] * 12

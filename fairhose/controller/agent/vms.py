@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairhose.errors import InputError
-from fairhose.fabric.admission import fullest_links
+from fairhose.fabric.bookings import tier_mbps
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric, Queues
 from fairhose.fabric.units import FRAME_BYTES
@@ -54,6 +54,6 @@ def vms_of(fabric: Fabric, host: str) -> dict[int, Vm]:
 
 def _green_burst_s(fabric: Fabric) -> float:
     """If all grants on the most booked link burst at once, they fill half of its buffer."""
-    booked_mbps = max(booking.needed_mbps for booking in fullest_links(fabric))
+    booked_mbps = max(tier.max() for tier in tier_mbps(fabric.topology))
     half_buffer_mbit = fabric.queues.buffer_packets * FRAME_BYTES * 4e-6
     return float(np.clip(half_buffer_mbit / max(booked_mbps, 1e-9), *_GREEN_BURST_S))

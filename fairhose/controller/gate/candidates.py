@@ -164,9 +164,9 @@ def _pin(
 
 
 def warm_up(topology: Topology) -> None:
-    """Compiles the kernels of routing, so that the first failure does not wait for that."""
+    """Compiles the kernels, so that the first failure does not wait for that."""
     routes, nothing = routing.no_routes(topology.planes), np.empty(0)
-    routing.fit_floors(topology, routes, nothing)
+    routing.warm_up(topology)
     _balance(routing.Trunks(topology, routes, nothing), nothing > 0, routes.share > 0)
 
 

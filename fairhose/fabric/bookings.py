@@ -1,0 +1,133 @@
+"""The most that the minimums can put on each link, over all traffic patterns.
+
+Pairs take the default spread. A link is booked alike in both directions, because a minimum holds
+for sending and for receiving. Rates are Mbit/s.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhose.fabric.topology import Floats, Indices, Topology
+
+
+class Minimums(NamedTuple):
+    """The summed minimums of each tenant in each group of VMs where it has any, by tenant."""
+
+    tenant: NDArray[np.int64]
+    group: NDArray[np.int64]
+    mbps: Floats
+
+    @classmethod
+    def of(cls, topology: Topology, vm_group: Indices) -> "Minimums":
+        promised = topology.vm_min > 0
+        keys = topology.vm_tenant[promised].astype(np.int64) << 32 | vm_group[promised]
+        keys, row = np.unique(keys, return_inverse=True)
+        mbps = np.bincount(row, topology.vm_min[promised]).astype(float)
+        return cls(keys >> 32, keys & 0xFFFFFFFF, mbps)
+
+
+def edge_mbps(topology: Topology, vm_group: Indices, groups: int) -> Floats:
+    """What may cross the edge of each group of VMs: per tenant, the smaller side's minimums."""
+    tenant, group, inside = Minimums.of(topology, vm_group)
+    outside = np.bincount(tenant, inside)[tenant] - inside
+    return np.bincount(group, np.minimum(inside, outside), groups).astype(float)
+
+
+def tier_mbps(topology: Topology) -> tuple[Floats, Floats, Floats]:
+    """For each host's link, each leaf's uplinks together, and each pod's uplinks together."""
+    t, vm_leaf = topology, topology.host_leaf[topology.vm_host]
+    return (
+        edge_mbps(t, t.vm_host, len(t.host_leaf)),
+        edge_mbps(t, vm_leaf, len(t.leaf_pod)),
+        edge_mbps(t, t.leaf_pod[vm_leaf], len(t.core_mbps)),
+    )
+
+
+class PlaneBookings:
+    """For the single links of an uneven fabric, where the load depends on who talks to whom.
+
+    Leaves of one pod with the same uplinks are of one kind, and so are planes with the same links.
+    Each kind is worked out once.
+    """
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = t = topology
+        self.vm_leaf = t.host_leaf[t.vm_host]
+        self.example, self.leaf_kind = _kinds(np.column_stack([t.leaf_pod, t.uplink_mbps]))
+        self.planes, self.plane_kind = _kinds(np.concatenate([t.uplink_mbps, t.core_mbps]).T)
+        self.minimums = Minimums.of(t, self.leaf_kind[self.vm_leaf])
+
+    def uplink_mbps(self) -> Floats:
+        """[leaves, planes]. At worst, a tenant sends first where the plane's share is largest."""
+        t, (tenant, kind, everywhere) = self.topology, self.minimums
+        booked = np.zeros((len(t.leaf_pod), len(self.planes)))
+        for leaf in np.unique(self.vm_leaf):
+            here = self.vm_leaf == leaf
+            local = np.bincount(t.vm_tenant[here], t.vm_min[here], t.vm_tenant.max() + 1)
+            rows = np.flatnonzero(local[tenant])
+            sent = local[tenant[rows]]
+            room = np.maximum(everywhere[rows] - sent * (kind[rows] == self.leaf_kind[leaf]), 0)
+            of_earlier_tenants = (room.cumsum() - room)[tenant[rows].searchsorted(tenant[rows])]
+            shares = self._shares(np.full(len(rows), self.leaf_kind[leaf]), kind[rows])
+            for plane, share in enumerate(shares.T):
+                order = np.lexsort((-share, tenant[rows]))
+                taken = room[order].cumsum() - room[order] - of_earlier_tenants
+                booked[leaf, plane] = share[order] @ np.clip(sent - taken, 0, room[order])
+        return booked[:, self.plane_kind]
+
+    def core_mbps(self) -> Floats:
+        """[pods, planes]. Several leaves compete for the same receivers, which takes an LP."""
+        t, (tenant, kind, mbps) = self.topology, self.minimums
+        booked = np.zeros((len(t.core_mbps), len(self.planes)))
+        for pod, together in enumerate(tier_mbps(t)[2]):
+            inside = t.leaf_pod[self.example[kind]] == pod
+            src, dst = _same_tenant(tenant, np.flatnonzero(inside), np.flatnonzero(~inside))
+            for plane, share in enumerate(self._shares(kind[src], kind[dst]).T if len(src) else ()):
+                uniform = share.min() == share.max()
+                booked[pod, plane] = (
+                    share[0] * together if uniform else _heaviest(src, dst, share, mbps)
+                )
+        return booked[:, self.plane_kind]
+
+    def cut_off(self) -> tuple[int, int, int] | None:
+        """A tenant with minimums on two leaves that no plane joins, and those leaves."""
+        t = self.topology
+        tenant, leaf, _ = Minimums.of(t, self.vm_leaf)
+        every = np.arange(len(t.leaf_pod), dtype=np.int32)
+        for one in np.unique(leaf):
+            apart = ~t.plane_mbps(np.full_like(every, one), every).any(axis=1) & (every != one)
+            if apart.any() and (rows := apart[leaf] & np.isin(tenant, tenant[leaf == one])).any():
+                return int(tenant[rows][0]), int(one), int(leaf[rows][0])
+        return None
+
+    def _shares(self, src_kind: NDArray[np.integer], dst_kind: NDArray[np.integer]) -> Floats:
+        """[n, kinds of plane]: the default spread's share for one plane of each kind."""
+        return self.topology.spread(self.example[src_kind], self.example[dst_kind])[:, self.planes]
+
+
+def _kinds(rows: Floats) -> tuple[Indices, Indices]:
+    """One row of each kind, and the kind of each row."""
+    _, example, kind = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return example.astype(np.int32), kind.ravel().astype(np.int32)
+
+
+def _same_tenant(
+    tenant: NDArray[np.int64], senders: NDArray[np.intp], receivers: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Every sender with every receiver of its tenant. `tenant` is sorted."""
+    first = tenant[receivers].searchsorted(tenant[senders], "left")
+    count = tenant[receivers].searchsorted(tenant[senders], "right") - first
+    nth = np.arange(count.sum()) - np.repeat(count.cumsum() - count, count)
+    return np.repeat(senders, count), receivers[np.repeat(first, count) + nth]
+
+
+def _heaviest(src: NDArray[np.intp], dst: NDArray[np.intp], share: Floats, mbps: Floats) -> float:
+    """The largest sum of share times rate, where the rates at each end add up to at most `mbps`."""
+    from scipy.optimize import linprog  # slow to import, and few fabrics need it
+    from scipy.sparse import csr_array
+
+    pair, unit = np.arange(len(src)), np.minimum(mbps[src], mbps[dst]).max()
+    entries = np.ones(2 * len(src)), (np.append(src, dst), np.append(pair, pair))
+    return -linprog(-share, csr_array(entries, (len(mbps), len(src))), mbps / unit).fun * unit
