@@ -8,6 +8,7 @@ from typer import Option
 
 from fairhose.cli.groups import bench, train
 from fairhose.errors import InputError
+from fairhose.results import Results
 
 Out = Annotated[Path, Option(help="The weights file to write.", dir_okay=False)]
 Seed = Annotated[int, Option(min=0, max=900_000)]
@@ -82,13 +83,17 @@ def bench_allocate(
     """Time and score every solver on the same problems."""
     from fairhose.experiments import allocation_bench as benchmark
 
+    results = Results("bench allocate", out, ("runs.csv", "time-quality.png"))
+    results.check()
     runs: list[benchmark.Run] = []
-    for run in benchmark.measure(benchmark.samples(size, problems, seed), solvers.split(",")):
-        if not runs or run.problem != runs[-1].problem:
-            _say(f"problem {run.problem + 1} of {problems}: {run.pairs:,} pairs")
-        runs.append(run)
+    with results.growing(_say) as files:
+        for run in benchmark.measure(benchmark.samples(size, problems, seed), solvers.split(",")):
+            runs.append(run)
+            files["runs.csv"] = benchmark.as_csv(runs)
+            if len(runs) == 1 or run.problem != runs[-2].problem:
+                _say(f"problem {run.problem + 1} of {problems}: {run.pairs:,} pairs")
+        files["time-quality.png"] = benchmark.plot(runs)
     Console().print(benchmark.summary(runs), "", benchmark.ratios(runs, size == "288_16_50"))
-    benchmark.save(runs, out)
     _say(f"wrote runs.csv and time-quality.png in {out}")
 
 

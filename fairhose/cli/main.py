@@ -7,6 +7,7 @@ import sys
 
 from fairhose import cli
 from fairhose.cli.groups import app
+from fairhose.cli.interrupts import interruptible
 from fairhose.errors import InputError, UnavailableError
 
 
@@ -16,7 +17,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="fairhose")
+        with interruptible(sys.argv[1:]):
+            app(prog_name="fairhose")
     except (InputError, UnavailableError, OSError) as error:
         print(f"fairhose: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, UnavailableError) else 2)

@@ -8,6 +8,7 @@ from typer import Option
 
 from fairhose.cli.groups import bench
 from fairhose.errors import InputError, UnavailableError
+from fairhose.results import Results
 
 if TYPE_CHECKING:
     from fairhose.experiments.isolation import Figures
@@ -30,7 +31,6 @@ def routing(
     ] = None,
 ) -> None:
     """Try moves, splits and failures on real switches, and score predicted delays."""
-    from fairhose.experiments import pages
     from fairhose.experiments.routing_delays import Measurements, every_series, load_measurements
     from fairhose.experiments.servers import server_beside
     from fairhose.simulator.lab.finding import why_unavailable
@@ -43,9 +43,10 @@ def routing(
     parts = [only] if only else ["scale", "trials", "delays"]
     if parts != ["scale"] and (reason := why_unavailable()):
         raise UnavailableError(reason)
+    results = Results("bench routing", out, (_MEASUREMENTS,))
     if "delays" in parts:
-        pages.prepare(out)
-    with server_beside() as ready:
+        results.check()
+    with server_beside() as ready, results.growing(print) as files:
         for trial, figures in _trials(ready(), parts):
             listed = ", ".join(f"{name} {round(value, 2):g}" for name, value in figures.items())
             print(f"{trial}: {listed}", flush=True)
@@ -54,9 +55,9 @@ def routing(
         measured = []
         for series in every_series(ready(), seed):
             measured.append(series)
+            measurements = Measurements(version=1, seed=seed, series=measured)
+            files[_MEASUREMENTS] = measurements.model_dump_json() + "\n"
             print(f"{len(series.runs)} combinations of {series.traffic} traffic", flush=True)
-    measurements = Measurements(version=1, seed=seed, series=measured)
-    pages.save(out, {_MEASUREMENTS: measurements.model_dump_json() + "\n"})
     _show_scores(measurements, out / _MEASUREMENTS)
 
 

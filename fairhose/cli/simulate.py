@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from fairhose.cli.groups import app
 from fairhose.errors import InputError
+from fairhose.results import Results
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -39,14 +40,15 @@ def simulate(
     ] = None,
 ) -> None:
     """Run a scenario on the fluid simulator under several regimes, and compare them."""
-    from fairhose.experiments import pages, scenario_figures, scenario_report, scenario_runs
-    from fairhose.experiments.scenario_tables import tables
+    from fairhose.experiments import scenario_figures, scenario_report, scenario_runs
+    from fairhose.experiments.scenario_tables import TABLES, tables
     from fairhose.simulator.scenario_file import load_scenario
 
     scenario = load_scenario(path, _assignments("--set", changes))
     regimes = scenario_runs.regimes_of(scenario, compare)
     emulated = scenario_runs.lab_regimes(scenario, regimes) if emulate else []
-    pages.prepare(out)
+    results = Results("simulate", out, ("report.html", *TABLES))
+    results.check()
     with _progress() as progress:
 
         def watcher(name: str) -> "Watcher":
@@ -55,7 +57,7 @@ def simulate(
 
         records = list(scenario_runs.compared(scenario, regimes, emulated, watcher))
     report = {"report.html": scenario_report.page(scenario, records)}
-    pages.save(out, {**report, **tables(scenario, records)})
+    results.save({**report, **tables(scenario, records)})
 
     rows = (figures.cells() for figures in scenario_figures.figures_of(records))
     show(f"{scenario.title} (simulated{' and emulated' * emulate})", scenario_figures.HEADS, rows)
@@ -80,7 +82,6 @@ def sweep(
     ] = None,
 ) -> None:
     """Simulate scenarios at every combination of some values, into one table."""
-    from fairhose.experiments import pages
     from fairhose.experiments.scenario_sweep import points_of, swept
     from fairhose.experiments.scenario_tables import FIGURE_COLUMNS, as_csv
 
@@ -89,17 +90,31 @@ def sweep(
         for key, values in _assignments("--vary", vary).items()
     }
     points = points_of(paths, varied, compare)
-    pages.prepare(out)
-    rows = []
+    results = Results("sweep", out, ("sweep.csv",))
+    results.check()
+    done = {}
     try:
         with _progress() as progress:
-            results = swept(points, processes, scheduler)
-            for point, runs in progress.track(results, len(points), description="Simulating"):
-                rows += [(point.scenario.source, *point.values, *astuple(run)) for run in runs]
+            task = progress.add_task("Simulating", total=len(points))
+            for position, runs in swept(points, processes, scheduler):
+                done[position] = runs
+                progress.advance(task)
     finally:  # hours of finished runs outlive an interruption
+        rows = [
+            (point.scenario.source, *point.values, *astuple(run))
+            for position, point in enumerate(points)
+            for run in done.get(position, ())
+        ]
         if rows:
-            pages.save(out, {"sweep.csv": as_csv(("scenario", *varied, *FIGURE_COLUMNS), rows)})
-            print(f"{len(rows):,} simulated runs: {out / 'sweep.csv'}")
+            path, table = out / "sweep.csv", as_csv(("scenario", *varied, *FIGURE_COLUMNS), rows)
+            early = len(done) < len(points)
+            if early and path.exists():
+                path = results.save_unfinished(path.name, table)
+            else:
+                results.save({path.name: table})
+            print(f"{len(rows):,} simulated runs: {path}")
+            if early:
+                print(f"Stopped early, after {len(done):,} of {len(points):,} combinations.")
 
 
 def show(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

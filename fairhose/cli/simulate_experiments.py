@@ -64,12 +64,13 @@ def guarantees(
 def forecast(trace: Annotated[Path, Argument(help=_TRACE)]) -> None:
     """Score the demand predictor on a trace's second half, beside moving averages."""
     from fairhose.experiments import scenario_forecast as scores
+    from fairhose.experiments.pages import percent
     from fairhose.simulator.traces import load_matrices
 
-    rates, steps = scores.pair_rates(load_matrices(trace)), (1.0, *scores.STEPS)
+    rates, steps = scores.pair_rates(load_matrices(trace), str(trace)), (1.0, *scores.STEPS)
     heads = ("predictor", "trace", *(f"step x{step:g}" for step in scores.STEPS))
     rows = (
-        (name, *(f"{scores.error(predictor, rates, step):.2%}" for step in steps))
+        (name, *(percent(scores.error(predictor, rates, step), 2) for step in steps))
         for name, predictor in scores.PREDICTORS.items()
     )
     show("Absolute error, as a part of the traffic", heads, rows)

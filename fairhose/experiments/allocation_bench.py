@@ -1,11 +1,11 @@
 """Every allocator on the same problems: time, quality, and speed as a ratio to the LP engines."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
@@ -165,13 +165,17 @@ def ratios(runs: list[Run], with_targets: bool) -> Table:
     return table
 
 
-def save(runs: list[Run], out: Path) -> None:
-    """Writes `runs.csv`, and `time-quality.png` with one point for each run."""
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / "runs.csv").open("w", newline="") as file:
-        rows = csv.DictWriter(file, [field.name for field in fields(Run)])
-        rows.writeheader()
-        rows.writerows(map(asdict, runs))
+def as_csv(runs: list[Run]) -> Iterator[str]:
+    """Lazy, so that it costs nothing until it is saved."""
+    text = io.StringIO()
+    rows = csv.DictWriter(text, [field.name for field in fields(Run)])
+    rows.writeheader()
+    rows.writerows(map(asdict, runs))
+    yield text.getvalue()
+
+
+def plot(runs: list[Run]) -> bytes:
+    """A PNG of quality against time, with one point for each run."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     colours = {name: f"C{n}" for n, name in enumerate(sorted({run.solver for run in runs}))}
     for axes, goal in zip(figure.subplots(1, 2, sharey=True), OBJECTIVES, strict=True):
@@ -188,4 +192,6 @@ def save(runs: list[Run], out: Path) -> None:
         axes.set(title=goal, xscale="log", yscale="log", xlabel="milliseconds")
         axes.legend(fontsize="small")
     figure.axes[0].set_ylabel("1 - quality (at least 1e-5)")
-    figure.savefig(out / "time-quality.png", dpi=100)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()

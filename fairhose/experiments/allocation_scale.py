@@ -1,11 +1,10 @@
 """Time and memory per pair, from small fabrics to 100,000 hosts."""
 
 import math
-import multiprocessing
 import resource
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from rich.table import Table
 
@@ -15,6 +14,7 @@ from fairhose.allocation.solve import warm_up
 from fairhose.experiments.allocation_timing import timed
 from fairhose.fabric.generate import sparse_sample
 from fairhose.models.solvers import load_solver
+from fairhose.models.workers import in_own_process
 
 _PAIRS_PER_HOST = 100
 _MOST_GROWTH, _MOST_BYTES = 2, 4e9
@@ -38,28 +38,26 @@ def scale(hosts: list[int], seed: int) -> Table:
         box=None,
     )
     verdicts = []
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for goal in OBJECTIVES:
-            per_pair = []
-            for count in sorted(hosts):
-                cost = pool.submit(_cost, count, goal, seed).result()
-                pairs = count * _PAIRS_PER_HOST
-                per_pair.append((cost.ms * 1e6 / pairs, cost.allocated_bytes / pairs))
-                table.add_row(
-                    *(goal, f"{count:,}", f"{pairs:,}", f"{cost.ms:,.0f}", str(cost.rounds)),
-                    *(f"{cost.gap:.0e}", str(cost.broken)),
-                    *(f"{figure:.0f}" for figure in per_pair[-1]),
-                    f"{cost.process_bytes / 1e9:.2f}",
-                )
-            slower, larger = (
-                last / first for first, last in zip(per_pair[0], per_pair[-1], strict=True)
+    for goal in OBJECTIVES:
+        per_pair = []
+        for count in sorted(hosts):
+            cost = in_own_process(partial(_cost, count, goal, seed))
+            pairs = count * _PAIRS_PER_HOST
+            per_pair.append((cost.ms * 1e6 / pairs, cost.allocated_bytes / pairs))
+            table.add_row(
+                *(goal, f"{count:,}", f"{pairs:,}", f"{cost.ms:,.0f}", str(cost.rounds)),
+                *(f"{cost.gap:.0e}", str(cost.broken)),
+                *(f"{figure:.0f}" for figure in per_pair[-1]),
+                f"{cost.process_bytes / 1e9:.2f}",
             )
-            met = max(slower, larger) <= _MOST_GROWTH and cost.process_bytes <= _MOST_BYTES
-            verdicts.append(
-                f"{goal}, per pair: time {slower:.2f}x, memory {larger:.2f}x "
-                f"(target {_MOST_GROWTH}x within 4 GB: {'met' if met else 'MISSED'})"
-            )
+        slower, larger = (
+            last / first for first, last in zip(per_pair[0], per_pair[-1], strict=True)
+        )
+        met = max(slower, larger) <= _MOST_GROWTH and cost.process_bytes <= _MOST_BYTES
+        verdicts.append(
+            f"{goal}, per pair: time {slower:.2f}x, memory {larger:.2f}x "
+            f"(target {_MOST_GROWTH}x within 4 GB: {'met' if met else 'MISSED'})"
+        )
     table.caption = "\n".join(verdicts)
     return table
 

@@ -1,10 +1,10 @@
 """What gRPC on loopback adds to an allocation, beside bare exchanges of the same bytes."""
 
 import math
-import multiprocessing
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from statistics import median
 
@@ -17,6 +17,7 @@ from fairhose.client import Client
 from fairhose.experiments.allocation_timing import timed
 from fairhose.fabric.generate import Sample
 from fairhose.models.solvers import load_solver
+from fairhose.models.workers import worker
 from fairhose.proto import transport
 from fairhose.proto.allocation import Request, encode_allocation, encode_request
 from fairhose.server.hosting import serving
@@ -34,17 +35,12 @@ def wire_cost(sample: Sample, repeats: int) -> Table:
 
     request = encode_request(Request(topology.digest, demands, None, "fair", "gnn", 0.0, None))
     reply_bytes = len(encode_allocation(in_process(), topology.digest))
-    spawn = multiprocessing.get_context("spawn")
-    ours, theirs = spawn.Pipe()
-    spawn.Process(target=_answer, args=(theirs, len(request), reply_bytes), daemon=True).start()
-    theirs.close()
-    target, bare_target, tcp_address = ours.recv()
-    with (
-        ours,
-        Client(target) as client,
-        transport.connect(bare_target) as channel,
-        socket.create_connection(tcp_address) as tcp,
-    ):
+    with ExitStack() as stack:
+        server = stack.enter_context(worker(_answer, len(request), reply_bytes))
+        target, bare_target, tcp_address = server.recv()
+        client = stack.enter_context(Client(target))
+        channel = stack.enter_context(transport.connect(bare_target))
+        tcp = stack.enter_context(socket.create_connection(tcp_address))
         bare: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/Bare/Exchange")
         ways: dict[str, Callable[[], object]] = {
             "in process": in_process,

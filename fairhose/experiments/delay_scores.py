@@ -1,5 +1,6 @@
 """Predictions against labels: errors by scheduler, class and load, and their picture."""
 
+import io
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from fairhose.experiments.delay_methods import Method, naming
 from fairhose.queueing.datanet.reading import read_datanet
 from fairhose.queueing.network import Floats, Ints, Scheduler, offered_load
 from fairhose.queueing.sample import Sample
+from fairhose.results import Results
 
 _LOAD_EDGES = (0.5, 0.8, 1.0)
 _LOAD_NAMES = ("under 50%", "50-80%", "80-100%", "over 100%")
@@ -114,6 +116,10 @@ def breakdown(scores: Scores) -> str:
     return "\n".join(lines)
 
 
+def plot_file(path: Path) -> Results:
+    return Results("delay eval", path.parent, (path.name,), "--plot")
+
+
 def plot(scores: Scores, path: Path, title: str) -> None:
     from matplotlib.figure import Figure
 
@@ -135,4 +141,6 @@ def plot(scores: Scores, path: Path, title: str) -> None:
     figure.colorbar(points, label="offered load of the path's busiest link", extend="max")
     axes.set(xlabel="labelled delay", ylabel="predicted delay")
     axes.set_title(f"{title}\nMAPE {scores.mape:.2%}, median {scores.median:.2%}", parse_math=False)
-    figure.savefig(path, dpi=110)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
+    plot_file(path).save({path.name: picture.getvalue()})

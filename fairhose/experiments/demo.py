@@ -8,10 +8,11 @@ from fairhose.client import DEFAULT_TIMEOUT_S, Client
 from fairhose.controller.service import served_by
 from fairhose.controller.settings import Settings
 from fairhose.errors import UnavailableError
-from fairhose.experiments import demo_messages, demo_report, pages, routing_act
+from fairhose.experiments import demo_messages, demo_report, routing_act
 from fairhose.experiments.demo_terminal import Terminal
 from fairhose.experiments.servers import server_beside, server_inside
 from fairhose.models.solvers import DEFAULT_SOLVER
+from fairhose.results import Results
 from fairhose.simulator.emulation import emulate, start_lab
 from fairhose.simulator.lab.finding import why_unavailable
 from fairhose.simulator.record import Record
@@ -29,7 +30,8 @@ _Played = tuple[dict[str, Record], dict[str, float], str]
 
 
 def run_demo(out: Path, simulated: bool, terminal: Terminal) -> None:
-    pages.prepare(out)
+    results = Results("demo", out, ("report.html", "summary.json"))
+    results.check()
     scenario = load_scenario(SCENARIO)
     why_simulated = "--simulate was given" if simulated else why_unavailable()
     terminal.introduce(demo_report.story(scenario), why_simulated)
@@ -46,7 +48,7 @@ def run_demo(out: Path, simulated: bool, terminal: Terminal) -> None:
             terminal.say(f"This act could not finish: {error}", "red")
     act = routing_act.view(summary["routing"]) if "routing" in summary else None
     page = demo_report.page(scenario, records, summary, act)
-    pages.save(out, {"report.html": page, "summary.json": json.dumps(summary, indent=2) + "\n"})
+    results.save({"report.html": page, "summary.json": json.dumps(summary, indent=2) + "\n"})
     terminal.conclude(out / "report.html")
 
 

@@ -1,7 +1,6 @@
 """The data centre around the controller in its benchmark: 288 agents, and their switches."""
 
 import asyncio
-import multiprocessing
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -20,6 +19,7 @@ from fairhose.controller.limits import Limits
 from fairhose.controller.ryu import framework, messages
 from fairhose.fabric.generate import paper_sample
 from fairhose.fabric.model import Fabric, Tenant
+from fairhose.models.workers import worker
 from fairhose.proto.v1 import agent_pb2 as pb
 from fairhose.proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 from fairhose.simulator.devices.shapers import SimulatedShapers
@@ -83,22 +83,14 @@ class LateSwitch(SimulatedSwitch):
 @contextmanager
 def simulated_agents(targets: list[str], pairs: int, churn: float) -> Iterator[Callable[[], None]]:
     """Yields a function that lets one second pass on every host."""
-    here, there = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(
-        target=_run_agents, args=(there, targets, pairs, churn), daemon=True
-    )
-    process.start()
-    there.close()
+    with worker(_run_agents, targets, pairs, churn) as agents:
 
-    def next_interval() -> None:
-        here.send_bytes(b"")
-        here.recv_bytes()
+        def next_interval() -> None:
+            agents.send_bytes(b"")
+            agents.recv_bytes()
 
-    try:
         next_interval()
         yield next_interval
-    finally:
-        process.kill()
 
 
 class _Agent:

@@ -1,14 +1,8 @@
-"""Fills in the reports' templates, and puts a run's files in their folder."""
+"""Fills in the reports' templates."""
 
 import math
-import os
-import tempfile
-from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fairhose.errors import InputError
 
 
 def render(template: str, **values: object) -> str:
@@ -41,24 +35,3 @@ def brief(value: float) -> str:
         (s, x) for s, x in ((1e6, "M"), (1e3, "k"), (1, "")) if value >= s or s == 1
     )
     return f"{value / size:g}{suffix}"
-
-
-def prepare(folder: Path) -> None:
-    """Fails now, and not after the run, if the results could not be saved."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write the results here: {error.strerror}") from None
-
-
-def save(folder: Path, files: Mapping[str, Iterable[str]]) -> None:
-    """Earlier results stay whole until all the new ones are written."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
-        for name, parts in files.items():
-            with Path(drafts, name).open(
-                "w", encoding="utf-8", errors="replace", newline=""
-            ) as draft:
-                draft.writelines([parts] if isinstance(parts, str) else parts)
-        for name in files:
-            os.replace(Path(drafts, name), folder / name)

@@ -2,20 +2,22 @@
 
 import importlib
 import json
-import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fairhose.errors import InputError
 from fairhose.experiments.scenario_runs import simulated
 from fairhose.fabric.document import parse_document
 from fairhose.models.solvers import DEFAULT_SOLVER
+from fairhose.models.workers import in_own_process
 from fairhose.simulator.scenario import Scenario
 from fairhose.simulator.scenario_file import scenario_from
 from fairhose.simulator.traces import load_matrices
+from fairhose.simulator.workload_file import MAX_PAIRS
 
 LEAVES = 24
 
@@ -34,14 +36,30 @@ def noisy_neighbours(seconds: int, leaves: int = LEAVES) -> Scenario:
 
 
 def replay(trace: Path, seconds: int, leaves: int = LEAVES) -> Scenario:
-    """Three quarters of the VMs replay the trace's second half, beside the same flood."""
-    lines = len(load_matrices(trace))
+    """Up to three quarters of the VMs replay the trace's second half, beside the same flood.
+
+    A VM plays one node, so a tenant's VMs are a whole number of copies of the trace's nodes.
+    """
+    matrices = load_matrices(trace)
+    (lines, nodes, _), most_vms = matrices.shape, 144 * leaves
+    if not (pairs := int(matrices[lines // 2 :].any(axis=0).sum())):
+        raise InputError(f"{trace} has no traffic in its second half, which the benchmark replays")
+    if nodes > most_vms:
+        raise InputError(
+            f"{trace}: its {nodes:,} nodes need a VM each, but --leaves {leaves} "
+            f"has room for {most_vms:,}"
+        )
+    vms = max(4 * leaves // nodes, 1) * nodes
+    room = MAX_PAIRS - 48 * leaves * 22  # less the flood's
+    if not (copies := min(most_vms // vms, room // (vms // nodes * pairs))):
+        raise InputError(f"{trace}: its {pairs:,} pairs are past the limit of {room:,}")
     played = {"matrices": str(trace), "lines": [lines // 2 + 1, lines], "rate": "400Mbps"}
     workloads = {
         "trace": {"tenant": "web", "pattern": "replay", **played},
         "flood": _flood(22, seconds),
     }
-    return _scenario("replay", seconds, leaves, _tenants(4 * leaves, web=36, batch=12), workloads)
+    tenants = _tenants(vms, web=copies) | _tenants(4 * leaves, batch=12)
+    return _scenario("replay", seconds, leaves, tenants, workloads)
 
 
 def without_drop_precedence(scenario: Scenario) -> Scenario:
@@ -59,8 +77,7 @@ class Cost:
 
 def cost(density: int, seconds: int, gate: bool, leaves: int = LEAVES) -> Cost:
     """Of 10,368 times `density` pairs, in a fresh process so that its memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_cost, density, seconds, gate, leaves).result()
+    return in_own_process(partial(_cost, density, seconds, gate, leaves))
 
 
 def _cost(density: int, seconds: int, gate: bool, leaves: int) -> Cost:

@@ -40,10 +40,12 @@ PREDICTORS: dict[str, Predictor] = {
 }
 
 
-def pair_rates(matrices: Floats) -> Floats:
+def pair_rates(matrices: Floats, source: str = "the trace") -> Floats:
     """[lines, pairs], of the pairs that ever send."""
     if len(matrices) < (least := 4 * _STEP_EVERY):
-        raise InputError(f"the trace has {len(matrices)} lines, and the benchmark needs {least}")
+        raise InputError(f"{source} has {len(matrices)} lines, and the benchmark needs {least}")
+    if not matrices[len(matrices) // 2 :].any():
+        raise InputError(f"{source} has no traffic in its second half, which the benchmark scores")
     return matrices[:, matrices.any(axis=0)]
 
 
@@ -51,7 +53,7 @@ def error(predictor: Predictor, rates: Floats, step: float = 1.0) -> float:
     """The absolute error over the traffic, in the trace's second half.
 
     With a `step`, every rate is multiplied by it in every other block of 100 lines, and only the
-    ten lines after the first of such a block count.
+    ten lines after the first of such a block count. It is nan if those have no traffic.
     """
     line = np.arange(len(rates))
     stepped, place = line // _STEP_EVERY % 2 == 1, line % _STEP_EVERY
@@ -60,4 +62,4 @@ def error(predictor: Predictor, rates: Floats, step: float = 1.0) -> float:
         rates = rates * np.where(stepped, step, 1)[:, None]
         counted &= stepped & (place >= 1) & (place <= _AFTER_STEP)
     made = predictor(rates)[line[counted] - 1]
-    return float(np.abs(made - rates[counted]).sum() / rates[counted].sum())
+    return float(np.abs(made - rates[counted]).sum() / (rates[counted].sum() or np.nan))

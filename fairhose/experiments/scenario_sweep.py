@@ -9,7 +9,7 @@ from pathlib import Path
 from fairhose.errors import InputError
 from fairhose.experiments.scenario_figures import Figures, figures_of
 from fairhose.experiments.scenario_runs import compared, regimes_of
-from fairhose.models.workers import map_jobs
+from fairhose.models.workers import run_jobs
 from fairhose.simulator.scenario import Scenario
 from fairhose.simulator.scenario_file import load_scenario
 
@@ -40,9 +40,9 @@ def points_of(
 
 def swept(
     points: Sequence[Point], processes: int | None, scheduler: str | None
-) -> Iterator[tuple[Point, list[Figures]]]:
-    results = map_jobs(_figures_at, points, processes=processes, scheduler=scheduler)
-    return zip(points, results, strict=True)
+) -> Iterator[tuple[int, list[Figures]]]:
+    """Each point's position and figures, as soon as it is done."""
+    return run_jobs(_figures_at, points, processes=processes, scheduler=scheduler)
 
 
 def _figures_at(point: Point) -> list[Figures]:

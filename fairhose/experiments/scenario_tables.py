@@ -14,6 +14,7 @@ from fairhose.simulator.record import TENANT_COLUMNS, Record
 from fairhose.simulator.scenario import Scenario
 
 FIGURE_COLUMNS = tuple(column.name for column in fields(Figures))
+TABLES = ("summary.csv", "tenants.csv", "links.csv", "decisions.csv")
 
 _WHEN = ("regime", "mode", "time_s")
 _DECISION = ("change", "cause", "verdict", "reason")

@@ -1,13 +1,10 @@
 """Random traffic, reloads and faults against simulated devices, with a watch on the grants."""
 
-import itertools
 import logging
-import multiprocessing
 import random
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,6 +18,7 @@ from fairhose.controller.devices.pair_ids import HostLimits, split_id
 from fairhose.controller.loop import Allocator, Question, local_rule
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.files import parse_fabric
+from fairhose.models.workers import run_jobs
 from fairhose.simulator.devices.shapers import SimulatedShapers
 from fairhose.simulator.devices.world import World
 
@@ -165,11 +163,11 @@ def green_soak(intervals: int, seed: int) -> GreenAudit:
 def green_soaks(intervals: int, seed: int) -> Iterator[tuple[Counter[str], list[str]]]:
     """On every core, in parts that have a seed each. Yields their counts and faults."""
     parts = [min(intervals - done, _PART) for done in range(0, intervals, _PART)]
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        yield from pool.map(_quiet_soak, parts, itertools.count(seed))
+    return (found for _, found in run_jobs(_quiet_soak, list(enumerate(parts, seed))))
 
 
-def _quiet_soak(intervals: int, seed: int) -> tuple[Counter[str], list[str]]:
+def _quiet_soak(part: tuple[int, int]) -> tuple[Counter[str], list[str]]:
+    seed, intervals = part
     logging.disable(logging.CRITICAL)  # the faults are meant
     audit = green_soak(intervals, seed)
     counts = audit.counts + Counter(intervals=int(audit.world.now_s))

@@ -1,4 +1,4 @@
-"""Files of allocator weights: safetensors, marked with their model and format version."""
+"""Files of weights: safetensors, marked with their model and format version."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,16 +9,36 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fairhose.errors import InputError
+from fairhose.results import Results
+from fairhose.saving import replace_file
 
 Tensors = dict[str, NDArray[np.float32]]
 
 
-def save_weights(path: Path, tensors: Tensors, file_format: str, **notes: object) -> None:
-    """Replaces `path` in one step, so that a reader never sees half a checkpoint."""
+def encode_weights(tensors: Tensors, file_format: str, **notes: object) -> bytes:
     metadata = {"format": file_format} | {name: str(note) for name, note in notes.items()}
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(save(tensors, metadata))
-    partial.replace(path)
+    return save(tensors, metadata)
+
+
+def save_weights(path: Path, tensors: Tensors, file_format: str, **notes: object) -> None:
+    replace_file(path, encode_weights(tensors, file_format, **notes))
+
+
+def trained_weights(command: str, path: Path, file_format: str) -> Results:
+    """Where a training command's weights will go. Refuses now if they could not go there."""
+
+    def same_model(earlier: Path) -> bool:
+        try:
+            with safe_open(earlier, "np") as file:
+                return bool((file.metadata() or {}).get("format") == file_format)
+        except SafetensorError:
+            return False
+
+    if path.parent.resolve().is_relative_to(Path(__file__).resolve().parent):
+        raise InputError(f"{path}: this folder holds the shipped weights; give another --out")
+    results = Results(command, path.parent, (path.name,), recognises=same_model)
+    results.check()
+    return results
 
 
 def load_weights(path: Path, file_format: str, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:

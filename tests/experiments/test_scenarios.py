@@ -175,6 +175,39 @@ def test_the_forecast_benchmark_scores_every_predictor(fairhose, tmp_path):
     assert 0 < error["fairhose"] < 0.8 * error["last value"]
 
 
+@pytest.mark.parametrize(("nodes", "leaves"), [(2, 2), (5, 2), (23, 2), (8, 4), (288, 2)])
+def test_a_trace_of_any_size_is_replayed(tmp_path, nodes, leaves):
+    ring = np.roll(np.eye(nodes), 1, axis=1).ravel()
+    np.savetxt(tmp_path / "trace", [ring, ring], fmt="%d")
+    scenario = scenario_bench.replay(tmp_path / "trace", 8, leaves)
+    senders = sum(len(each.keys) for each in scenario.workloads if each.trace is not None)
+    assert senders % nodes == 0
+    assert 144 * leaves - max(nodes, 4 * leaves) < senders <= 144 * leaves
+
+
+def test_both_benchmarks_run_on_a_trace_of_five_nodes(fairhose, tmp_path):
+    np.savetxt(tmp_path / "trace", np.random.default_rng(0).gamma(6, 1, (400, 25)))
+    assert re.search(r"fairhose +\d+\.\d+%", fairhose("bench", "forecast", tmp_path / "trace"))
+    printed = fairhose(
+        "bench", "guarantees", "--trace", tmp_path / "trace", "--seconds=8", "--leaves=2"
+    )
+    assert "oracle" in printed.partition("replay, ")[2]
+
+
+@pytest.mark.parametrize(
+    ("command", "lines", "message"),
+    [
+        ("forecast", np.ones((9, 4)), " has 9 lines, and the benchmark needs 400"),
+        ("forecast", np.eye(400, 4), " has no traffic in its second half"),
+        ("guarantees --trace", np.eye(400, 4), " has no traffic in its second half"),
+        ("guarantees --leaves=2 --trace", np.ones((1, 289**2)), ": its 289 nodes need a VM each"),
+    ],
+)
+def test_a_trace_is_refused_in_its_own_terms(fairhose, tmp_path, command, lines, message):
+    np.savetxt(trace := tmp_path / "trace", lines, fmt="%d")
+    assert f"{trace}{message}" in fairhose("bench", *command.split(), trace, status=2)
+
+
 def test_without_root_the_demo_says_why_and_simulates(fairhose, monkeypatch, tmp_path):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     printed = " ".join(fairhose("demo", "--out", tmp_path).split())

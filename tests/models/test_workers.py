@@ -1,13 +1,19 @@
 """The mapper gives the same results in one process, in several, and on a Dask cluster."""
 
 import math
+import os
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.models.delay.shards import encode_shard
-from fairhose.models.workers import map_jobs
+from fairhose.models.workers import run_jobs
 from tests.models.loopback import on_loopback_alone
+from tests.models.processes import wait_until_ended
 
 ON_A_CLUSTER = """
 import os, sys, time
@@ -30,31 +36,68 @@ if __name__ == "__main__":
     ) as cluster:
         address = cluster.scheduler_address
         assert all(name.startswith("tcp://127.0.0.1:") for name in cluster.scheduler.workers)
-        jobs, places = zip(*workers.map_jobs(where, range(9), scheduler=address))
+        results = dict(workers.run_jobs(where, range(9), scheduler=address))
+        jobs, places = zip(*(results[position] for position in range(9)))
         assert jobs == tuple(range(9))
         assert len(set(places) - {os.getpid()}) == 2
         ensure_shards(Path(sys.argv[1]), "train", 1, scheduler=address)
         assert cluster.scheduler.n_tasks == 10
     workers._CONNECT_TIMEOUT_S = 0.3
     with pytest.raises(UnavailableError, match="no Dask scheduler answers"):
-        list(workers.map_jobs(where, [0], scheduler=address))
+        list(workers.run_jobs(where, [0], scheduler=address))
     with pytest.raises(InputError, match="not a Dask scheduler's address"):
-        list(workers.map_jobs(where, [0], scheduler="ftp://127.0.0.1:1"))
+        list(workers.run_jobs(where, [0], scheduler="ftp://127.0.0.1:1"))
+"""
+WITH_BUSY_WORKERS = """
+import os, signal, subprocess
+from fairhose.models.workers import run_jobs
+
+def solve(_):
+    solver = subprocess.Popen(["sleep", "600"])
+    os.write(1, f"{os.getpid()} {solver.pid}\\n".encode())
+    solver.wait()
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    list(run_jobs(solve, range(4), processes=2))
 """
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_results_come_in_order_until_a_job_fails(processes):
-    results = map_jobs(math.factorial, [20_000, *range(9), -1], processes=processes)
-    assert [next(results) for _ in range(10)] == list(map(math.factorial, [20_000, *range(9)]))
+def test_each_result_has_its_position_and_a_failure_is_raised(processes):
+    jobs = [20_000, *range(9)]
+    results = sorted(run_jobs(math.factorial, jobs, processes=processes))
+    assert results == list(enumerate(map(math.factorial, jobs)))
     with pytest.raises(ValueError, match="negative"):
-        next(results)
+        list(run_jobs(math.factorial, [1, -1], processes=processes))
+
+
+def test_a_slow_job_holds_up_no_other_result():
+    results = run_jobs(time.sleep, [600, 0, 0], processes=2)
+    assert [next(results)[0], next(results)[0]] == [1, 2]
+    results.close()
+
+
+def test_a_killed_worker_is_reported():
+    with pytest.raises(UnavailableError, match="a worker process was killed"):
+        list(run_jobs(signal.raise_signal, [signal.SIGKILL] * 2, processes=2))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_busy_workers_and_their_solvers_end_with_the_parent(tmp_path, number):
+    script = tmp_path / "busy.py"
+    script.write_text(WITH_BUSY_WORKERS)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as parent:
+        started = [int(pid) for _ in range(2) for pid in parent.stdout.readline().split()]
+        os.kill(parent.pid, number)
+        assert len(started) == 4
+        wait_until_ended(started)
 
 
 def test_no_jobs_and_no_processes():
-    assert list(map_jobs(abs, [])) == []
+    assert list(run_jobs(abs, [])) == []
     with pytest.raises(InputError, match="at least 1"):
-        list(map_jobs(abs, [1], processes=0))
+        list(run_jobs(abs, [1], processes=0))
 
 
 def test_two_dask_workers_make_the_same_training_data(tmp_path):

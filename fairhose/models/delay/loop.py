@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fairhose.errors import InputError, UnavailableError
 from fairhose.models.delay.shards import ensure_shards
-from fairhose.models.delay.storage import resume, save_checkpoint
+from fairhose.models.delay.storage import resume, save_checkpoint, steps_taken
 
 _REPORT_EVERY_S = 30.0
 
@@ -73,6 +73,17 @@ def joining(device_name: str) -> Iterator[Member]:
         dist.destroy_process_group()
 
 
+def check_checkpoints(run: Run, member: Member, names: Iterable[str]) -> None:
+    """Refuses, before any work, a file that `fit` could not resume from."""
+    for name in names:
+        steps_taken(*_checkpoint(run, member, name))
+
+
+def _checkpoint(run: Run, member: Member, name: str) -> tuple[Path, str]:
+    settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={member.size}"
+    return run.folder / f"{name}.checkpoint", settings
+
+
 def gather_data(run: Run, member: Member) -> tuple[list[Path], list[Path]]:
     """The training and the held-out shards. All processes must see the same folder."""
 
@@ -114,8 +125,7 @@ def fit(
     The order of items depends only on the seed and the step, so a resumed run repeats exactly
     what an unbroken one would have done.
     """
-    checkpoint = run.folder / f"{name}.checkpoint"
-    settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={member.size}"
+    checkpoint, settings = _checkpoint(run, member, name)
     first = resume(checkpoint, model, optimiser, settings)
     if first and member.leads:
         run.report(f"{name}: resuming after step {first:,}")
@@ -142,7 +152,10 @@ def fit(
 
         done, now = step + 1, time.monotonic()
         if member.leads and (done == run.steps or now - reported >= _REPORT_EVERY_S):
-            save_checkpoint(checkpoint, model, optimiser, done, settings)
+            try:
+                save_checkpoint(checkpoint, model, optimiser, done, settings)
+            except InputError as clash:
+                run.report(f"{name}: going on without a checkpoint: {clash}")
             left_min = (now - began) / (done - first) * (run.steps - done) / 60
             run.report(
                 f"{name}: step {done:,} of {run.steps:,}, {left_min:.0f} min left; "

@@ -3,8 +3,9 @@
 A shard is a pure function of its name, so generation can stop, resume and run anywhere.
 """
 
+import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ from safetensors.numpy import load_file, save
 
 from fairhose.errors import InputError
 from fairhose.models.delay.scenarios import FAMILIES
-from fairhose.models.workers import map_jobs
+from fairhose.models.workers import run_jobs
 from fairhose.queueing.network import Floats, Flows, Ints, Network, side_by_side
 from fairhose.queueing.simulation import simulate
+from fairhose.saving import replace_file, require_writable
 
 FORMAT_VERSION = 1
 # Per family: networks in a shard, packets simulated per link, and the warm-up on top of that.
@@ -141,21 +143,16 @@ def ensure_shards(
     report: Callable[[str], None] = lambda line: None,
 ) -> list[Path]:
     """The paths of a split's first `count` shards, after simulating those that are missing."""
-    folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{split}-{number:06}.safetensors" for number in range(count)]
-    jobs = [(split, number) for number, path in enumerate(paths) if not path.exists()]
-    encoded: Iterator[bytes] = map_jobs(
-        encode_shard, jobs, processes=processes, scheduler=scheduler
-    )
-    for done, (content, (_, number)) in enumerate(zip(encoded, jobs, strict=True), 1):
-        write_whole(paths[number], content)
+    jobs = [(split, number) for number, path in enumerate(paths) if not os.path.lexists(path)]
+    if jobs:
+        require_writable(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    encoded = run_jobs(encode_shard, jobs, processes=processes, scheduler=scheduler)
+    for done, (position, content) in enumerate(encoded, 1):
+        path = paths[jobs[position][1]]
+        if not os.path.lexists(path):
+            replace_file(path, content)
         if done % 20 == 0 or done == len(jobs):
             report(f"simulated {done} of {len(jobs)} missing {split} shards")
     return paths
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Leaves either the old file or the new one, wherever it is interrupted."""
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(content)
-    partial.replace(path)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, HeteroData
 
 from fairhose.errors import InputError
-from fairhose.models.delay.loop import Run, fit, gather_data, joining
+from fairhose.models.delay.loop import Run, check_checkpoints, fit, gather_data, joining
 from fairhose.models.delay.scenarios import CHALLENGE_CAP, FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.steredeg import (
@@ -23,7 +23,8 @@ from fairhose.models.delay.steredeg import (
     parameter_count,
 )
 from fairhose.models.delay.steredeg_graph import WEIGHTS_FORMAT, bipartite
-from fairhose.models.delay.storage import save_parameters
+from fairhose.models.delay.storage import encode_parameters
+from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Flows, Ints, Network, Scheduler
 from fairhose.queueing.sample import Sample
 
@@ -50,7 +51,10 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
     if size not in ENSEMBLES:
         raise InputError(f"unknown size {size!r}: expected {' or '.join(ENSEMBLES)}")
     batch, rate_factor, max_gradient = _STRIDE[size]
+    results = trained_weights("train steredeg", out, WEIGHTS_FORMAT)
+    names = [f"steredeg-{size}-{number}" for number in range(len(ENSEMBLES[size]))]
     with joining(run.device) as member:
+        check_checkpoints(run, member, names)
         if member.leads:
             run.report(describe(size))
         graphs, held_out = (
@@ -75,7 +79,7 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
             torch.manual_seed(run.seed * len(ENSEMBLES[size]) + number)
             model = Steredeg(shape).to(member.device)
             fit(
-                f"steredeg-{size}-{number}",
+                names[number],
                 model,
                 torch.optim.Adam(model.parameters()),
                 run,
@@ -90,7 +94,7 @@ def train_steredeg(run: Run, out: Path, size: str) -> None:
             members.append(model)
         if member.leads:
             notes = {"size": size, "shards": run.shards, "steps": run.steps, "seed": run.seed}
-            save_parameters(members, out, WEIGHTS_FORMAT, **notes)
+            results.save({out.name: encode_parameters(members, WEIGHTS_FORMAT, **notes)})
             run.report(f"wrote {out}")
 
 

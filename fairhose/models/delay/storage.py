@@ -1,5 +1,7 @@
 """A torch module's weights in a file, and the checkpoint of a training run."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -7,14 +9,14 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from fairhose.errors import InputError
-from fairhose.models.weights import load_weights, save_weights
+from fairhose.models.weights import encode_weights, load_weights, save_weights
 
 CHECKPOINT_FORMAT = "fairhose-delay-checkpoint-1"
 
 
-def save_parameters(module: nn.Module, path: Path, file_format: str, **notes: object) -> None:
+def encode_parameters(module: nn.Module, file_format: str, **notes: object) -> bytes:
     tensors = {name: value.cpu().numpy() for name, value in module.state_dict().items()}
-    save_weights(path, tensors, file_format, **notes)
+    return encode_weights(tensors, file_format, **notes)
 
 
 def load_parameters(module: nn.Module, path: Path, file_format: str) -> None:
@@ -38,6 +40,7 @@ def read_notes(path: Path) -> dict[str, str]:
 def save_checkpoint(
     path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, step: int, settings: str
 ) -> None:
+    steps_taken(path, settings)  # another file may have taken its place
     tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": value for name, value in state.items()}
@@ -45,18 +48,30 @@ def save_checkpoint(
     save_weights(path, arrays, CHECKPOINT_FORMAT, step=step, settings=settings)
 
 
-def resume(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, settings: str) -> int:
-    """Restores a checkpoint if there is one, and returns the number of steps already taken."""
-    if not path.exists():
+def steps_taken(path: Path, settings: str) -> int:
+    """By this run's checkpoint, or 0 if there is none. Any other file at `path` is refused."""
+    if not os.path.lexists(path):
         return 0
-    notes = read_notes(path)
+    notes = {}
+    with suppress(InputError):
+        notes = read_notes(path)
     if notes.get("format") != CHECKPOINT_FORMAT:
-        raise InputError(f"{path}: not a checkpoint of format {CHECKPOINT_FORMAT}")
+        raise InputError(
+            f"{path}: not a checkpoint of format {CHECKPOINT_FORMAT}. "
+            "Move it away, or give another --out"
+        )
     if notes["settings"] != settings:
         raise InputError(
             f"{path} belongs to a run with {notes['settings']}, not {settings}; "
             "repeat those settings, or delete it to start again"
         )
+    return int(notes["step"])
+
+
+def resume(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, settings: str) -> int:
+    """Restores a checkpoint if there is one, and returns the number of steps already taken."""
+    if not (steps := steps_taken(path, settings)):
+        return 0
     groups: dict[str, dict[str, torch.Tensor]] = {}
     with safe_open(path, "pt") as file:
         for key in file.keys():  # noqa: SIM118
@@ -65,4 +80,4 @@ def resume(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, setti
     model.load_state_dict(groups.pop("model"))
     state = {int(index): tensors for index, tensors in groups.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return int(notes["step"])
+    return steps

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairhose.models.delay.loop import Run, fit, gather_data, joining
+from fairhose.models.delay.loop import Run, check_checkpoints, fit, gather_data, joining
 from fairhose.models.delay.objective import Lesson, allowance, prepare, steady, training_error
 from fairhose.models.delay.predictor import WEIGHTS_FORMAT
 from fairhose.models.delay.queuenet import Problem, QueueNet
 from fairhose.models.delay.scenarios import FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.soap import Soap
-from fairhose.models.delay.storage import save_parameters
+from fairhose.models.delay.storage import encode_parameters
+from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Floats
 
 _PEAK_RATE = 2.5e-3
@@ -24,7 +25,9 @@ _LEAST_DELIVERED = 100  # fewer packets make a label too noisy to score against
 
 
 def train_default(run: Run, out: Path) -> None:
+    results = trained_weights("train delay", out, WEIGHTS_FORMAT)
     with joining(run.device) as member:
+        check_checkpoints(run, member, ["default"])
         paths, held_out_paths = gather_data(run, member)
         held_out = [load_shard(path) for path in held_out_paths]
         torch.manual_seed(run.seed)
@@ -60,7 +63,8 @@ def train_default(run: Run, out: Path) -> None:
         )
         if member.leads:
             notes = {"shards": run.shards, "steps": run.steps, "seed": run.seed}
-            save_parameters(model, out, WEIGHTS_FORMAT, **notes, held_out=score())
+            weights = encode_parameters(model, WEIGHTS_FORMAT, **notes, held_out=score())
+            results.save({out.name: weights})
             run.report(f"wrote {out}")
 
 

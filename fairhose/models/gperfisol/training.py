@@ -1,6 +1,7 @@
 """The paper's experiment: label scenarios with the LP, train on them, and score the test split."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from torch_geometric.data import HeteroData
 
 from fairhose.allocation.lp import Engine, solve_lp
 from fairhose.allocation.problem import Problem, build_problem
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import FIRST_TRAINING_SEED, paper_sample
 from fairhose.fabric.topology import Flags, Floats
 from fairhose.models.delay.loop import joining
 from fairhose.models.gperfisol.graph import data_centre_graph
 from fairhose.models.gperfisol.network import FORMAT, GPerfIsol, load_network
-from fairhose.models.weights import load_weights, save_weights
+from fairhose.models.weights import encode_weights, load_weights, save_weights, trained_weights
+from fairhose.saving import require_writable
 
 _LABELS = "fairhose-lp-labels/1"
 _SPLIT = (105, 22, 24)
@@ -45,11 +47,16 @@ def experiment(
     plan: Plan, cache: Path, out: Path, report: Callable[[str], None]
 ) -> dict[str, float]:
     """Labels, trains, writes the weights to `out`, and returns their scores on the test split."""
+    results = trained_weights("train gperfisol", out, FORMAT)
     with joining(plan.device) as member:
         if member.size > 1:
             raise InputError("gperfisol trains in one process, not under torchrun")
         examples = label_examples(plan, cache, report)
-        train(plan, examples, out, report)
+        with results.growing(report) as files:
+            for weights in train(plan, examples, report):
+                files[out.name] = weights
+        if not files:
+            raise UnavailableError("no epoch had a finite validation loss; try another --seed")
         return score(out, split(examples)[2])
 
 
@@ -57,7 +64,6 @@ def label_examples(plan: Plan, cache: Path, report: Callable[[str], None]) -> li
     """Labels are kept in `cache`, so an interrupted run resumes."""
     if plan.graphs < 6:
         raise InputError("at least 6 graphs are needed to fill the three splits")
-    cache.mkdir(parents=True, exist_ok=True)
     examples = []
     for number in range(plan.graphs):
         sample = paper_sample(plan.size, FIRST_TRAINING_SEED + number)
@@ -70,7 +76,9 @@ def label_examples(plan: Plan, cache: Path, report: Callable[[str], None]) -> li
 
 
 def _served(problem: Problem, engine: Engine, path: Path) -> Floats:
-    if not path.exists():
+    if not os.path.lexists(path):
+        require_writable(path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
         served = solve_lp(problem, engine)[0] / problem.demand
         save_weights(path, {"served": served.clip(0, 1).astype(np.float32)}, _LABELS)
     return load_weights(path, _LABELS, {"served": problem.demand.shape})["served"].astype(float)
@@ -82,8 +90,8 @@ def split(examples: list[Example]) -> tuple[list[Example], list[Example], list[E
     return examples[:first], examples[first:second], examples[second:]
 
 
-def train(plan: Plan, examples: list[Example], out: Path, report: Callable[[str], None]) -> None:
-    """Adam on binary cross-entropy. `out` holds the epoch with the best validation loss."""
+def train(plan: Plan, examples: list[Example], report: Callable[[str], None]) -> Iterator[bytes]:
+    """Adam on binary cross-entropy. Yields the weights whenever the validation loss is the best."""
     torch.manual_seed(plan.seed)
     training, validation = (
         [_labelled(e, plan.device) for e in part] for part in split(examples)[:2]
@@ -106,7 +114,7 @@ def train(plan: Plan, examples: list[Example], out: Path, report: Callable[[str]
         if loss < best:
             best = loss
             tensors = {name: t.numpy(force=True) for name, t in network.state_dict().items()}
-            save_weights(out, tensors, FORMAT, plan=plan, epoch=epoch)
+            yield encode_weights(tensors, FORMAT, plan=plan, epoch=epoch)
         report(f"epoch {epoch}: validation loss {loss:.4f}")
 
 

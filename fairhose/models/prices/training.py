@@ -26,7 +26,7 @@ from fairhose.models.delay.soap import Soap
 from fairhose.models.prices.evolution import ENOUGH, ROUNDS, batches, draw_rounds, estimate_gradient
 from fairhose.models.prices.network import CROSSES, PriceNetwork, Round
 from fairhose.models.prices.rule import FORMAT
-from fairhose.models.weights import save_weights
+from fairhose.models.weights import encode_weights, trained_weights
 
 # For each step: the optimiser, with its gradients in place, and each objective's log error.
 Stage = Iterator[tuple[torch.optim.Optimizer, list[float]]]
@@ -118,8 +118,9 @@ def _throughput_error(graph: HeteroData, now: Round) -> Tensor:
 
 
 def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
-    """Writes `out` at every report. Under torchrun, each process draws its own problems."""
-    with joining(plan.device) as member:
+    """Writes `out` at the end. Under torchrun, each process draws its own problems."""
+    results = trained_weights("train allocator", out, FORMAT)
+    with joining(plan.device) as member, results.growing(report) as files:
         torch.manual_seed(plan.seed)
         network = PriceNetwork().to(member.device)
         switch = round(plan.steps * _BACKPROPAGATED)
@@ -135,7 +136,7 @@ def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
             optimiser.step()
             losses.append(loss)
             if member.leads and (step % _REPORT_EVERY == 0 or step == plan.steps):
-                save_weights(out, network.tensors(), FORMAT, plan=plan, step=step)
+                files[out.name] = encode_weights(network.tensors(), FORMAT, plan=plan, step=step)
                 fair, throughput = np.exp(np.nanmean(losses[-_REPORT_EVERY:], axis=0))
                 report(f"step {step}: mean error {fair:.5f} fair, {throughput:.5f} throughput")
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import tarfile
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -17,6 +18,7 @@ from fairhose.queueing.datanet.traffic import ARRIVALS
 from fairhose.queueing.network import Scheduler, Source
 from fairhose.queueing.sample import Sample
 from fairhose.queueing.simulation import PERCENTILES, Measurement
+from fairhose.saving import replace_file, require_writable
 
 _SAMPLES_PER_ARCHIVE = 100
 _BYTES_PER_ARCHIVE = 64 << 20
@@ -32,15 +34,19 @@ class DatanetWriter:
     def __init__(self, folder: Path) -> None:
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; name a new folder")
+        require_writable(folder)
         self._folder = folder
         self._rows: list[dict[str, str]] = []
         self._written = 0
 
     def __enter__(self) -> Self:
+        (self._folder / "graphs").mkdir(parents=True)  # so a second writer finds it not empty
         return self
 
     def __exit__(self, *_: object) -> None:
         self._flush()
+        with suppress(OSError):
+            (self._folder / "graphs").rmdir()  # only if nothing was written
 
     def add(self, sample: Sample, seen: Measurement | None = None) -> None:
         """Without a measurement, the sample's results are written as -1."""
@@ -63,7 +69,8 @@ class DatanetWriter:
     def _keep(self, kind: str, prefix: str, content: str) -> str:
         name = f"{prefix}-{hashlib.sha256(content.encode()).hexdigest()[:16]}.txt"
         (self._folder / kind).mkdir(parents=True, exist_ok=True)
-        (self._folder / kind / name).write_text(content)
+        if not (path := self._folder / kind / name).exists():
+            replace_file(path, content.encode())
         return name
 
     def _flush(self) -> None:
@@ -71,7 +78,8 @@ class DatanetWriter:
             return
         last = self._written + len(self._rows) - 1
         stem = f"simulated_{self._written:07}_{last:07}"
-        with tarfile.open(self._folder / f"{stem}.tar.gz", "w:gz") as archive:
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
             directory = tarfile.TarInfo(stem)
             directory.type, directory.mode = tarfile.DIRTYPE, 0o755
             archive.addfile(directory)
@@ -80,6 +88,7 @@ class DatanetWriter:
                 member = tarfile.TarInfo(f"{stem}/{name}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
+        replace_file(self._folder / f"{stem}.tar.gz", packed.getvalue())
         self._written, self._rows = last + 1, []
 
 

@@ -91,6 +91,19 @@ def test_two_processes_share_their_gradients(run):
     )
 
 
+def test_a_file_that_takes_the_checkpoints_place_is_kept(run, monkeypatch):
+    checkpoint = run.folder / "default.checkpoint"
+    monkeypatch.setattr(loop, "_REPORT_EVERY_S", 0)
+
+    def take_its_place(line):
+        if "step 1 of" in line:
+            checkpoint.write_text("mine")
+
+    train_default(replace(run, steps=2, report=take_its_place), run.folder / "weights")
+    assert checkpoint.read_bytes() == b"mine"
+    assert DelayModel(run.folder / "weights")
+
+
 def test_steredeg_trains_into_weights_that_load(run):
     said = []
     train_steredeg(replace(run, steps=1, report=said.append), run.folder / "weights", "small")

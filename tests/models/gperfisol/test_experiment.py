@@ -1,6 +1,7 @@
 """The gPerfIsol paper's graph, model and experiment."""
 
 import numpy as np
+import pytest
 import torch
 
 from fairhose.allocation.lp import solve_lp
@@ -43,3 +44,16 @@ def test_the_experiment_learns_and_keeps_its_labels(tmp_path):
     assert min(losses[1:]) < losses[0]
     assert figures["throughput after repair"] > 0.9
     assert len(list((tmp_path / "labels").iterdir())) == 8
+
+
+def test_an_interrupted_experiment_leaves_the_finished_weights(tmp_path):
+    def interrupt(line):
+        if line.startswith("epoch 1"):
+            raise KeyboardInterrupt
+
+    (tmp_path / "w").write_bytes(SHIPPED.read_bytes())
+    plan = Plan("16_4_4", graphs=6, engine="highs-ds", epochs=2)
+    with pytest.raises(KeyboardInterrupt):
+        experiment(plan, tmp_path / "labels", tmp_path / "w", interrupt)
+    assert (tmp_path / "w").read_bytes() == SHIPPED.read_bytes()
+    assert load_network(tmp_path / "w-unfinished")

@@ -70,6 +70,23 @@ def test_training_is_seeded_and_moves_both_networks(tmp_path):
     assert all(first[f"{objective}.layers.2.bias"][0] != 0 for objective in OBJECTIVES)
 
 
+def test_finished_weights_are_replaced_only_when_training_ends(tmp_path, monkeypatch):
+    def interrupt(line):
+        if line.startswith("step 1"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("fairhose.models.prices.training._REPORT_EVERY", 1)
+    plan, out = Plan(steps=2, most_pairs=500), tmp_path / "w.safetensors"
+    out.write_bytes(SHIPPED.read_bytes())
+    with pytest.raises(KeyboardInterrupt):
+        train(plan, out, interrupt)
+    assert out.read_bytes() == SHIPPED.read_bytes()
+    assert load_rule(tmp_path / "w-unfinished.safetensors")
+    train(plan, out, print)
+    assert out.read_bytes() != SHIPPED.read_bytes()
+    assert [*tmp_path.glob("w*")] == [out]
+
+
 def test_torchrun_learns_from_the_problems_of_both_processes(tmp_path):
     on_loopback_alone(
         *("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"),
