@@ -9,11 +9,13 @@ from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.table import Table
+from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Demands
 
 
 def pair_of(fabric: Fabric, src: str, dst: str) -> tuple[int, int]:
     """The indices of two different VMs of one tenant."""
+    src, dst = canonical(src), canonical(dst)
     for name in (src, dst):
         if name not in fabric.vm_index:
             raise InputError(unknown("VM", name, fabric.vms))

@@ -8,6 +8,7 @@ from typing import TypeVar
 import yaml
 
 from fairhose.errors import InputError
+from fairhose.fabric.text import canonical
 
 MAX_DEPTH = 16
 MAX_VALUES = 4_000_000
@@ -34,6 +35,10 @@ class Node:
         return InputError(f"{self.source}:{self.line}: {path + ': ' if path else ''}{cause}")
 
     def text(self) -> str:
+        return canonical(self.verbatim())
+
+    def verbatim(self) -> str:
+        """For the name of a file, which must keep its own spelling of accents."""
         if not isinstance(self.value, str):
             raise self.error("expected a single value")
         if not self.value.strip():

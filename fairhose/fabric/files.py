@@ -211,5 +211,5 @@ def _tenant_settings(tenants: dict[str, dict[str, Node]], queues: Queues) -> tup
             objective_ms = 1e3 * keys["delay_objective"].parsed(parse_seconds)
             if not objective_ms:
                 raise keys["delay_objective"].error("must be above zero")
-        settings.append(Tenant(name, vni[name], traffic_class, objective_ms))
+        settings.append(Tenant(name, vni[name], traffic_class, objective_ms, name in given))
     return tuple(settings)

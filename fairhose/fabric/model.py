@@ -5,10 +5,13 @@ from functools import cached_property
 from typing import Literal
 
 from fairhose.errors import InputError
+from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Topology
 from fairhose.fabric.wiring import TUNNEL, Given, Wiring, derive
 
 Link = tuple[str, str]  # the names of its ends, the one nearer the hosts first
+
+LAB_BURST_BYTES = 1600
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Tenant:
     vni: int
     traffic_class: int = 0
     delay_objective_ms: float | None = None
+    vni_stated: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Queues:
     scheduler: Literal["fifo", "priority", "weighted"] = "fifo"
     weights: tuple[float, ...] = (1.0,)  # one for each class
     buffer_packets: int = 100
-    burst_bytes: int = 1600  # what an idle link lets through at once; lab links are token buckets
+    burst_bytes: int | None = None  # what an idle link lets through at once; a real link, nothing
     drop_precedence: bool | None = None  # whether they honour the colours; None if not stated
 
 
@@ -50,6 +54,12 @@ class Fabric:
         """
         wanted = shaped and self.queues.drop_precedence is not False
         return replace(self, queues=replace(self.queues, drop_precedence=wanted))
+
+    def in_lab(self, shaped: bool = True) -> "Fabric":
+        """The lab's links are token buckets, which let a frame through at once by default."""
+        stated = self.queues.burst_bytes
+        queues = replace(self.queues, burst_bytes=LAB_BURST_BYTES if stated is None else stated)
+        return replace(self, queues=queues).emulated(shaped)
 
     @cached_property
     def vm_index(self) -> dict[str, int]:
@@ -77,6 +87,7 @@ class Fabric:
         return links
 
     def link_between(self, one: str, other: str) -> Link:
+        one, other = canonical(one), canonical(other)
         for link in ((one, other), (other, one)):
             if link in self.links:
                 return link
@@ -129,4 +140,7 @@ class Fabric:
             neighbours.setdefault(upper, []).append(lower)
             if lower not in self.host_index:
                 neighbours.setdefault(lower, []).append(upper)
-        return derive(self.given, vm_host, neighbours)
+        tenants: list[list[str]] = [[] for _ in self.tenants]
+        for vm, tenant in zip(self.vms, self.topology.vm_tenant, strict=True):
+            tenants[tenant].append(vm)
+        return derive(self.given, vm_host, tenants, neighbours)

@@ -1,8 +1,14 @@
-"""Reading a user's text file, within a size limit."""
+"""A user's text: reading a file within a size limit, and comparing names."""
 
+import unicodedata
 from pathlib import Path
 
 from fairhose.errors import InputError
+
+
+def canonical(name: str) -> str:
+    """An accent can be part of its letter or follow it. Both look the same, so both match."""
+    return unicodedata.normalize("NFC", name)
 
 
 def read_text(path: Path | str, limit_mib: int) -> str:

@@ -1,7 +1,8 @@
 """Addresses, datapath ids and port numbers: what a controller needs to find things.
 
 Whatever the fabric file leaves out is derived from the name, not from the position in the file,
-so that adding or removing one thing renumbers no other.
+so that adding or removing one thing renumbers no other. Of two names that hash to the same number,
+the earlier in the file keeps it.
 """
 
 import hashlib
@@ -59,7 +60,7 @@ class Wiring:
 def numbered(names: Iterable[str], given: Mapping[str, int], most: int) -> dict[str, int]:
     """Distinct numbers from 1 to `most`: the given ones, and a hash of the name for the rest."""
     numbers, taken = dict(given), set(given.values())
-    for name in sorted(set(names) - set(given)):
+    for name in (name for name in names if name not in given):
         number = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) % most + 1
         while number in taken:
             number = number % most + 1
@@ -73,9 +74,12 @@ def format_mac(mac: int) -> str:
 
 
 def derive(
-    given: Given, vm_host: Mapping[str, str], neighbours: Mapping[str, Iterable[str]]
+    given: Given,
+    vm_host: Mapping[str, str],
+    tenants: Iterable[list[str]],
+    neighbours: Mapping[str, Iterable[str]],
 ) -> Wiring:
-    """`neighbours` names, for each switch, what its ports lead to."""
+    """`tenants` lists the VMs of each. `neighbours` names what each switch's ports lead to."""
     stated = {name: given.switches.get(name, GivenSwitch()) for name in neighbours}
     fixed_ports = {name: dict(switch.get("ports", {})) for name, switch in stated.items()}
     for name, vm in given.vms.items():
@@ -86,7 +90,9 @@ def derive(
     fixed = {
         n: int(vm["address"]) - int(_VM_NETWORK) for n, vm in given.vms.items() if "address" in vm
     }
-    offsets = numbered(vm_host, fixed, 2**24 - 2)
+    offsets: dict[str, int] = {}
+    for names in tenants:  # each has addresses of its own
+        offsets |= numbered(names, {n: fixed[n] for n in names if n in fixed}, 2**24 - 2)
     vms = []
     for name, host in vm_host.items():
         vm, port = given.vms.get(name, GivenVm()), ports[host][name]

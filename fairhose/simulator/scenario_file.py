@@ -11,7 +11,7 @@ from fairhose.fabric.admission import admit
 from fairhose.fabric.document import Node, parse_document, unknown
 from fairhose.fabric.files import MAX_FILE_MIB, fabric_from
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.text import read_text
+from fairhose.fabric.text import canonical, read_text
 from fairhose.fabric.units import parse_mbps, parse_seconds
 from fairhose.simulator import generated
 from fairhose.simulator.regimes import DEFAULT_REGIMES, REGIMES
@@ -89,7 +89,7 @@ def scenario_from(document: Node, folder: Path) -> Scenario:
 def _change(document: Node, dotted: str, value: str) -> None:
     """Copies what lies on the way, so that an alias of it keeps its own value."""
     node = document
-    *way, last = dotted.split(".")
+    *way, last = canonical(dotted).split(".")
     for key in way:
         entries = node.value = dict(node.entries())
         if key not in entries:
@@ -125,7 +125,7 @@ def _fabric_document(document: Node, folder: Path, seed: int) -> tuple[Node, dic
         return generated.expand(top["generate"], seed)
     if inline:
         return replace(document, value=inline), {}
-    path = folder / top["fabric_file"].text()
+    path = folder / top["fabric_file"].verbatim()
     return parse_document(
         top["fabric_file"].parsed(lambda _: read_text(path, MAX_FILE_MIB)), str(path)
     ), {}

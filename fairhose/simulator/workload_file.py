@@ -85,7 +85,7 @@ class WorkloadReader:
         )
         if kind == "series":
             pairs, series = keys["series"].parsed(
-                lambda file: load_series(self.folder / file, self.fabric)
+                lambda _: load_series(self.folder / keys["series"].verbatim(), self.fabric)
             )
             if series.times_s[0] >= self.duration_s:
                 cause = f"begins at {series.times_s[0]:.0f} s, after the scenario has ended"
@@ -130,7 +130,9 @@ class WorkloadReader:
 
     def _replayed(self, workload: Workload, keys: dict[str, Node], rng: Generator) -> Workload:
         """A tenant's VMs play the trace's nodes in groups, each further one from a random line."""
-        matrices = keys["matrices"].parsed(lambda file: load_matrices(self.folder / file))
+        matrices = keys["matrices"].parsed(
+            lambda _: load_matrices(self.folder / keys["matrices"].verbatim())
+        )
         if "lines" in keys:
             bounds = [item.integer(1, len(matrices)) for item in keys["lines"].items()]
             if len(bounds) != 2 or not matrices[bounds[0] - 1 : bounds[1]].any():

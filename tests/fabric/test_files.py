@@ -1,3 +1,5 @@
+from unicodedata import normalize
+
 import numpy as np
 import pytest
 import yaml
@@ -5,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairhose.errors import InputError
+from fairhose.fabric.demands import pair_of
 from fairhose.fabric.files import load_fabric, parse_fabric
 from fairhose.fabric.units import parse_mbps
 
@@ -167,6 +170,26 @@ def test_removing_a_vm_renumbers_no_other():
     three = parse_fabric(CLEAN.replace("{shop-1", "{shop-0: host1, shop-1"))
     two = parse_fabric(CLEAN)
     assert three.wiring.vms[1:] == two.wiring.vms
+
+
+def test_names_match_however_their_accents_are_composed():
+    composed, decomposed = "caf\u00e9", "cafe\u0301"
+    text = CLEAN.replace("shop", composed).replace("host1", "h\u00f4te")
+    clean = parse_fabric(text)
+    for saved in (normalize("NFD", text), text.replace("h\u00f4te", "ho\u0302te", 1)):
+        fabric = parse_fabric(saved)
+        assert (fabric.vms, fabric.tenants) == (clean.vms, clean.tenants)
+        assert fabric.wiring == clean.wiring
+    assert pair_of(clean, f"{decomposed}-1", f"{composed}-2") == (0, 1)
+    assert clean.link_between("ho\u0302te", "leaf1") == ("h\u00f4te", "leaf1")
+
+
+def test_only_the_lab_has_links_with_a_burst_by_default():
+    unstated = parse_fabric(CLEAN)
+    assert not unstated.emulated().queues.burst_bytes
+    assert unstated.in_lab().queues.burst_bytes == 1600
+    stated = parse_fabric(CLEAN.replace("  host_link", "  queues: {burst_bytes: 0}\n  host_link"))
+    assert stated.in_lab().queues.burst_bytes == 0
 
 
 def test_oversold_links_are_named_with_both_amounts():

@@ -13,6 +13,7 @@ from fairhose.controller.agent.wire import AgentService
 from fairhose.controller.places import RUN_DIR, agent_socket
 from fairhose.errors import InputError
 from fairhose.fabric.files import load_fabric
+from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.proto import transport
 from fairhose.proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 
@@ -25,7 +26,8 @@ _LOOKS_PER_AUDIT = 20
 def run_agent(
     path: Path, host: str, address: str | None, tls: transport.Tls | None, allow_insecure: bool
 ) -> None:
-    shapers = HostShapers(vms_of(load_fabric(path), host))
+    fabric = load_fabric(path)
+    shapers = HostShapers(vms_of(fabric, host))
     if address is None:
         RUN_DIR.mkdir(mode=0o700, exist_ok=True)
         address = agent_socket(host)
@@ -53,7 +55,10 @@ def run_agent(
             server.stop(1).wait()
             return
         try:
-            shapers.reconfigure(vms_of(load_fabric(path), host))
+            edited = load_fabric(path)
+            refuse_renumbering(fabric, edited, str(path))
+            shapers.reconfigure(vms_of(edited, host))
+            fabric = edited
             log.info("fabric reloaded", extra={"vms": len(shapers.vms)})
         except InputError as error:
             log.error("reload refused; the old fabric stays", extra={"error": str(error)})

@@ -8,6 +8,7 @@ from fairhose.errors import InputError
 from fairhose.fabric.bookings import tier_mbps
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric, Queues
+from fairhose.fabric.text import canonical
 from fairhose.fabric.units import FRAME_BYTES
 
 _GREEN_BURST_S = 0.004, 0.04  # the least is twice the shapers' own burst
@@ -28,6 +29,7 @@ class Vm:
 
 def vms_of(fabric: Fabric, host: str) -> dict[int, Vm]:
     """By switch port."""
+    host = canonical(host)
     if host not in fabric.host_index:
         raise InputError(unknown("host", host, fabric.hosts))
     t, wired, burst_s = fabric.topology, fabric.wiring.vms, _green_burst_s(fabric)
