@@ -216,7 +216,7 @@ def _placements(topology: Topology, routes: Routes, trunks: Trunks) -> Iterator[
     rates = topology.plane_mbps(leaf[routes.src_host], leaf[routes.dst_host])
     may_spread = rates.any(axis=1) & (trunks.mbps > 0)
     # Spreading the routes of one overloaded switch can overload the next.
-    while (chosen := trunks.overloaded().any(axis=1)[trunks.nodes].any(axis=1) & may_spread).any():
+    while (chosen := trunks.overloaded()[trunks.nodes].any(axis=(1, 2)) & may_spread).any():
         share, may_spread = trunks.share.copy(), may_spread & ~chosen
         share[chosen] = in_buckets(rates[chosen])
         yield (trunks := Trunks(topology, replace(routes, share=share), trunks.mbps))

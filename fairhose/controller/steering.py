@@ -22,7 +22,7 @@ from fairhose.controller.gate.review import review_candidates, review_proposal
 from fairhose.controller.gate.verdicts import Assessment
 from fairhose.controller.loop import State
 from fairhose.controller.routing import no_routes, per_route, routes_for
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Routes
 
@@ -49,6 +49,7 @@ class Request:
 
     read: Callable[[Fabric, State], Change] | None  # None asks for the controller's own candidates
     force: bool = False
+    save: Callable[[Change], None] | None = None  # if it fails, the change is not made
     answer: Future[list[Decision]] = field(default_factory=Future)
 
 
@@ -122,7 +123,7 @@ class Steering:
             reason = "a minimum did not fit on its spine"
             pairs = after.plan.question.demands
             placed = routes_for(before.usable, pairs.src, pairs.dst, before.routes)
-            self._record_required("minimum", reason, fabric, placed, after.routes, now_s)
+            self._record_required("minimum", reason, fabric, placed, after, now_s)
 
     def ask(self, request: Request, fabric: Fabric, state: State, now_s: float) -> None:
         """The request's `answer` is set in a later `before_plan`, or at once if it is bad."""
@@ -180,16 +181,18 @@ class Steering:
         was, now = old.topology, state.topology
         if (now.uplink_mbps > was.uplink_mbps).any() or (now.core_mbps > was.core_mbps).any():
             self._link_back = True
-        self._record_required("failure", "a link is down", fabric, old.routes, state.routes, now_s)
+        self._record_required("failure", "a link is down", fabric, old.routes, state, now_s)
 
     def _record_required(
-        self, cause: Cause, reason: str, fabric: Fabric, old: Routes, new: Routes, now_s: float
+        self, cause: Cause, reason: str, fabric: Fabric, old: Routes, state: State, now_s: float
     ) -> None:
-        moves = moves_between(old, new)
+        moves = moves_between(old, state.routes)
         if len(moves.share):
             change = Change(cause, moves).describe(fabric, old)
             self.decisions.add(Decision(now_s, change, cause, "required", reason))
             self._news = True
+            if cause == "failure" or state.topology is not fabric.topology:
+                self._holds.release(moves)  # a fault has undone the moves that they protected
             if self._probation and shares_in(moves, self._probation.undo.moves).any():
                 self._probation = None
 
@@ -226,6 +229,13 @@ class Steering:
             self._epoch += 1
             return state
         self._pending.remove(pending)
+        if chosen and request and request.save and not self.observe_only:
+            try:
+                request.save(chosen.change)
+            except UnavailableError as error:
+                log.error("a change of routes was not made", extra={"error": str(error)})
+                request.answer.set_exception(error)
+                return state
 
         decisions = []
         for each, decision in reversed(found):

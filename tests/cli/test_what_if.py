@@ -77,3 +77,55 @@ def test_it_answers_for_three_tiers(fairhose, tmp_path):
 )
 def test_bad_options_are_named(fairhose, options, said):
     assert said in fairhose(*WHAT_IF, *options, status=2).err
+
+
+def fabric_at(folder, times, queues="{}"):
+    """Two bulk tenants share a spine, and a light one without an objective has the other."""
+    tenants = {
+        name: {"min": f"{times}Mbps", "vms": {f"{name}-1": src, f"{name}-2": dst}}
+        for name, src, dst in (("a", "h1", "h3"), ("b", "h2", "h3"), ("voice", "h2", "h4"))
+    }
+    (folder / "fabric.yaml").write_text(
+        f"fabric: {{spines: [s1, s2], spine_link: {20 * times}Mbps, host_link: {50 * times}Mbps, "
+        f"leaves: {{l1: [h1, h2], l2: [h3, h4]}}, queues: {queues}}}\n"
+        f"tenants: {json.dumps(tenants)}"
+    )
+    return folder / "fabric.yaml"
+
+
+@pytest.fixture
+def ask(fairhose, tmp_path):
+    def ask(times, mbps, *options, queues="{}"):
+        rows = (f"{name}-1,{name}-2,{times * rate}\n" for name, rate in mbps.items())
+        (tmp_path / "d.csv").write_text("src,dst,demand_mbps\n" + "".join(rows))
+        files = fabric_at(tmp_path, times, queues), tmp_path / "d.csv"
+        return json.loads(fairhose("delay", "what-if", *files, "--json", *options).out)
+
+    return ask
+
+
+def test_links_are_real_unless_the_file_gives_them_a_burst(ask):
+    def delay_ms(queues):
+        return ask(1, {"a": 40}, "--fail", "s2", queues=queues)["tenants"]["a"]["delay_ms"][0]
+
+    frame_on_each_link_ms = 2 * 1514 * 8 / 20e3 + 2 * 1514 * 8 / 50e3
+    assert delay_ms("{}") == pytest.approx(frame_on_each_link_ms, rel=0.1)
+    assert delay_ms("{burst_bytes: 1600}") < frame_on_each_link_ms / 10
+
+
+@pytest.mark.parametrize(
+    ("mbps", "verdict", "reason"),
+    [
+        ({"a": 9.4, "b": 30, "voice": 9.4}, "rejected", "more than 2 times as long"),
+        ({"a": 9, "b": 9}, "accepted", "delay falls"),
+        ({"a": 1, "b": 1}, "rejected", "gains neither"),
+        ({"a": 30, "b": 30}, "accepted", "gain"),
+    ],
+)
+def test_the_gate_decides_alike_at_any_speed(ask, mbps, verdict, reason):
+    slow, fast = (ask(times, mbps, "--move", "h1,h3,s2") for times in (1, 10_000))
+    for found in slow, fast:
+        assert found["verdict"] == verdict
+        assert reason in found["reason"]
+    scaled_ms = [10_000 * ms for ms in fast["tenants"]["a"]["delay_ms"]]
+    assert scaled_ms == pytest.approx(slow["tenants"]["a"]["delay_ms"], rel=0.01)

@@ -12,6 +12,7 @@ from fairhose.controller.loop import State
 from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric
+from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Flags, Floats, Routes
 
 Cause = Literal[
@@ -121,6 +122,7 @@ def undraining(fabric: Fabric, state: State, name: str) -> Change:
 
 
 def _host(fabric: Fabric, name: str) -> int:
+    name = canonical(name)
     if name in fabric.host_index:
         return fabric.host_index[name]
     if name in fabric.vm_index:
@@ -129,6 +131,7 @@ def _host(fabric: Fabric, name: str) -> int:
 
 
 def _spine(fabric: Fabric, name: str) -> routing.Spine:
+    name = canonical(name)
     if name not in fabric.spine_place:
         raise InputError(unknown("spine", name, fabric.spine_place))
     return fabric.spine_place[name]

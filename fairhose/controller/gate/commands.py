@@ -10,7 +10,7 @@ from fairhose.controller.control import PATIENCE_S, in_loop
 from fairhose.controller.gate.changes import draining, proposal, undraining
 from fairhose.controller.runtime import Controller
 from fairhose.controller.steering import Request
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.proto.v1 import routing_pb2 as pb
 from fairhose.proto.v1 import routing_pb2_grpc as rpc
 
@@ -29,12 +29,14 @@ class RoutingService(rpc.RoutingServicer):
         return self._decide(Request(read, request.force), context)
 
     def Drain(self, request: pb.DrainRequest, context: grpc.ServicerContext) -> pb.RoutingResponse:
-        return self._decide(Request(partial(draining, name=request.spine), request.force), context)
+        read = partial(draining, name=request.spine)
+        return self._decide(Request(read, request.force, self.controller.save_drain), context)
 
     def Undrain(
         self, request: pb.UndrainRequest, context: grpc.ServicerContext
     ) -> pb.RoutingResponse:
-        return self._decide(Request(partial(undraining, name=request.spine)), context)
+        read = partial(undraining, name=request.spine)
+        return self._decide(Request(read, save=self.controller.save_drain), context)
 
     def _decide(self, request: Request, context: grpc.ServicerContext) -> pb.RoutingResponse:
         controller = self.controller
@@ -45,6 +47,8 @@ class RoutingService(rpc.RoutingServicer):
             decisions = request.answer.result(PATIENCE_S + 2 * controller.settings.interval_s)
         except InputError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except UnavailableError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         except (TimeoutError, CancelledError):
             context.abort(grpc.StatusCode.UNAVAILABLE, "the gate did not decide in time")
         in_loop(controller, context, lambda: None)  # the interval that applied it has ended

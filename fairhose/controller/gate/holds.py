@@ -33,6 +33,11 @@ class Holds:
         """These pairs of hosts stay where they are."""
         self._until_s |= {(key, _ANY_PLANE): until_s for key in route_keys(routes).tolist()}
 
+    def release(self, routes: Routes) -> None:
+        """Ends `freeze` for these pairs of hosts."""
+        for key in route_keys(routes).tolist():
+            self._until_s.pop((key, _ANY_PLANE), None)
+
     def forbid(self, moves: Routes, until_s: float) -> None:
         """These pairs of hosts may move, but not to these planes."""
         rows, planes = np.nonzero(moves.share)

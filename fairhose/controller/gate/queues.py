@@ -58,7 +58,7 @@ class FabricQueues:
             buffer_packets=queues.buffer_packets,
             scheduler=_SCHEDULERS[queues.scheduler],
             weights=queues.weights,
-            burst_bits=8 * queues.burst_bytes,
+            burst_bits=8 * (queues.burst_bytes or 0),
         )
 
     @property

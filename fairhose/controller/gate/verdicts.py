@@ -18,8 +18,8 @@ GAIN_MARGIN = 0.03
 TIE = 0.01  # a loss this small ties. It is below the margin, so no change can undo another.
 DELAY_MARGIN = 0.2
 MUCH_WORSE = 2.0
-# Delays below this many frames on the slowest link, or below this time, harm nobody.
-HARMLESS_FRAMES, HARMLESS_MS = 10, 0.05
+# Times are counted in frames on the slowest link, so that the gate decides alike at any speed.
+HARMLESS_FRAMES = 10
 
 _SAME_DELAY = 1.05
 
@@ -117,7 +117,7 @@ def _relief(fabric: Fabric, before: Outlook, after: Outlook, near: Flags, frame_
         excess = [np.maximum(ms[late] / allowed[late] - 1, 0).sum() for ms in (old, new)]
         return float(1 - excess[1] / excess[0])
     was, now = (np.average(ms[near], weights=before.problem.weight[near]) for ms in (old, new))
-    return float(1 - now / was) if was - now > max(frame_ms, HARMLESS_MS / 10) else 0.0
+    return float(1 - now / was) if was - now > frame_ms else 0.0
 
 
 def _broken_minimum(fabric: Fabric, before: Outlook, after: Outlook) -> str | None:
@@ -134,7 +134,7 @@ def _harm(fabric: Fabric, before: Outlook, after: Outlook, frame_ms: float) -> s
     """A tenant that is past its objective already may stay so, but not get slower."""
     old, new = (outlook.tenant_delay_ms(len(fabric.tenants)) for outlook in (before, after))
     objective = objectives_ms(fabric)
-    harmless = max(HARMLESS_FRAMES * frame_ms, HARMLESS_MS)
+    harmless = HARMLESS_FRAMES * frame_ms
     allowed = np.where(old > objective, _SAME_DELAY * old, objective)
     allowed = np.where(np.isinf(objective), np.maximum(MUCH_WORSE * old, harmless), allowed)
     if not (new > allowed).any():

@@ -16,6 +16,7 @@ from fairhose.controller.keys import pair_keys
 from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Demands
 
 
@@ -64,7 +65,7 @@ def links_named(fabric: Fabric, ends: Sequence[str]) -> list[Link]:
     """One link by its two ends, or all links of one switch."""
     if len(ends) == 2:
         return [fabric.link_between(*ends)]
-    if links := [link for link in fabric.links if ends[0] in link]:
+    if links := [link for link in fabric.links if canonical(ends[0]) in link]:
         return links
     raise InputError(unknown("switch", ends[0], {end for link in fabric.links for end in link}))
 

@@ -90,6 +90,19 @@ def test_a_pair_that_has_just_moved_is_held_down():
     assert setting.run(15).spines("a") == {"spine1": 1}
 
 
+@pytest.mark.parametrize("mbps", [0, 1], ids=["down", "too slow for the minimum"])
+@pytest.mark.parametrize("spine", ["spine1", "spine2"])
+@pytest.mark.parametrize("flaps", [1, 3])
+def test_hold_down_ends_when_a_failure_has_undone_the_move(spine, flaps, mbps):
+    setting = Setting(HEAVY, BOTH_GREEDY).run(8)
+    for _ in range(flaps):
+        setting.set_links({("leaf1", spine): mbps})
+        assert setting.run(2).spines("a") == setting.spines("b")
+        setting.set_links({})
+        setting.run(1)
+    assert setting.run(3).sent == pytest.approx({"a": 9.5, "b": 9.5}, rel=0.03)
+
+
 def test_a_move_that_measures_worse_is_rolled_back_and_not_tried_again():
     setting = Setting(HEAVY, BOTH_GREEDY)
     setting.lossy["spine2"] = 0.5
