@@ -45,7 +45,9 @@ def test_the_allocators_weights_open(released):
     assert load_rule(released / "fairhose/models/prices/weights.safetensors")
 
 
-def test_the_controllers_saved_state_opens(tmp_path):
-    (tmp_path / "s").write_text('{"link_mbps": [["leaf1", "spine2", 7.5]], "drained": ["spine1"]}')
-    saved = Overrides.load(tmp_path / "s")
-    assert (saved.link_mbps, saved.drained) == ({("leaf1", "spine2"): 7.5}, ["spine1"])
+def test_the_controllers_saved_state_moves_from_the_run_folder_to_the_state_folder(tmp_path):
+    text = '{"link_mbps": [["leaf1", "spine2", 7.5]], "drained": ["spine1"]}'
+    (tmp_path / "overrides.json").write_text(text)
+    for run_dir in (tmp_path, tmp_path / "emptied by a reboot"):
+        saved = Overrides.load(tmp_path / "state", run_dir)
+        assert (saved.link_mbps, saved.drained) == ({("leaf1", "spine2"): 7.5}, {"spine1"})

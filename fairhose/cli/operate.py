@@ -11,7 +11,7 @@ from typer import Option
 from fairhose.cli.groups import app
 from fairhose.cli.places import FabricFile, LabName, RunDir, controller_at
 from fairhose.cli.tls import AllowInsecure, TlsCa, TlsCert, TlsKey
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 
 Enforce = Annotated[
     Literal["both", "shapers", "meters", "none"], Option(help="What holds pairs to their limits.")
@@ -40,7 +40,13 @@ def controller(
         int | None, Option(help="Only limit, and leave forwarding to this table.")
     ] = None,
     metrics: Annotated[str | None, Option(help="Serve Prometheus metrics on HOST:PORT.")] = None,
-    run_dir: Annotated[Path, Option(help="For its sockets and state.")] = Path("/run/fairhose"),
+    run_dir: Annotated[Path, Option(help="For its sockets.")] = Path("/run/fairhose"),
+    state_dir: Annotated[
+        Path | None,
+        Option(
+            help="For drains and link rates. [default: /var/lib/NAME for /run/NAME, or RUN_DIR]"
+        ),
+    ] = None,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -74,13 +80,17 @@ def controller(
         run_dir,
         reroute,
         emulated,
+        state_dir,
     )
     with assembled(fabric, settings, Connections(server, metrics, tls, allow_insecure)) as running:
         signal.signal(signal.SIGHUP, lambda *_: running.call(lambda: running.reload(fabric)))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: running.post(running.stop))
         host_app(running, openflow or openflow_socket(run_dir), tls, allow_insecure)
-        running.run()
+        try:
+            running.run()
+        except (InputError, OSError) as error:  # status 2 would tell systemd not to restart it
+            raise UnavailableError(f"the controller failed: {error}") from None
 
 
 @app.command()

@@ -10,7 +10,7 @@ import grpc
 
 from fairhose.controller.runtime import Controller
 from fairhose.controller.status import status
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.units import MAX_MBPS, MIN_MBPS
 from fairhose.proto.v1 import control_pb2 as pb
 from fairhose.proto.v1 import control_pb2_grpc as rpc
@@ -26,6 +26,8 @@ def in_loop(controller: Controller, context: grpc.ServicerContext, function: Cal
         return controller.call(function).result(PATIENCE_S)
     except InputError as error:
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+    except UnavailableError as error:
+        context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
     except OSError as error:
         context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "the loop is stalled")
     except CancelledError:

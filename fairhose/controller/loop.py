@@ -118,6 +118,8 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     coloured, that is also allocated to it, since nothing else makes the others give way.
     """
     topology, active, before = state.usable, state.estimates, state.limits
+    if not (policy.routed or topology.planes_alike):
+        topology = topology.evenly_used()
     pairs = active.including(before.keys[before.grant_mbps > 0])
     is_active = find(active.keys, pairs.keys)[1]
     owed = np.zeros(len(pairs.keys))
@@ -180,7 +182,9 @@ def with_links(state: State, topology: Topology) -> State:
     return replace(state, routes=routing.repaired(state.usable, state.routes))
 
 
-def carried_over(state: State, old: Fabric, new: Fabric, topology: Topology) -> State:
+def carried_over(
+    state: State, old: Fabric, new: Fabric, topology: Topology, drained: frozenset[routing.Spine]
+) -> State:
     """The state for an edited fabric. VMs, hosts and spines are recognised by name."""
     vm = np.array([new.vm_index.get(name, -1) for name in old.vms], np.int32)
     keys, rows = _renumbered(state.estimates.keys, vm, topology.vm_tenant, together=True)
@@ -196,8 +200,6 @@ def carried_over(state: State, old: Fabric, new: Fabric, topology: Topology) -> 
         known = routing.route_keys(state.routes)
         keys, rows = _renumbered(known, host, topology.host_leaf, together=False)
         routes = Routes(*ends(keys), state.routes.share[rows])
-    names = {old.spines[pod][plane] for pod, plane in state.drained}
-    drained = frozenset(place for name, place in new.spine_place.items() if name in names)
     return with_links(State(topology, estimates, routes, limits, drained), topology)
 
 

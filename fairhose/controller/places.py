@@ -5,9 +5,16 @@ import re
 from pathlib import Path
 
 from fairhose.errors import InputError
+from fairhose.fabric.text import canonical
 from fairhose.proto.transport import host_and_port, is_loopback
 
 RUN_DIR = Path("/run/fairhose")
+
+
+def state_dir_for(run_dir: Path) -> Path:
+    """A reboot empties /run, so /run/NAME has its state in /var/lib/NAME, as under systemd."""
+    folder = run_dir.resolve()
+    return Path("/var/lib", folder.name) if folder.parent == Path("/run") else run_dir
 
 
 def control_socket(run_dir: Path = RUN_DIR) -> str:
@@ -20,7 +27,7 @@ def openflow_socket(run_dir: Path = RUN_DIR) -> str:
 
 def agent_socket(host: str, run_dir: Path = RUN_DIR) -> str:
     plain = re.fullmatch(r"[A-Za-z0-9_.-]{1,40}", host)
-    name = host if plain else hashlib.sha256(host.encode()).hexdigest()[:16]
+    name = host if plain else hashlib.sha256(canonical(host).encode()).hexdigest()[:16]
     return f"unix:{run_dir}/agent-{name}.sock"
 
 

@@ -41,5 +41,7 @@ class Remote:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise InputError(error.details()) from None
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                raise UnavailableError(error.details()) from None
             cause = (error.details() or "").rpartition(": ")[2]
             raise UnavailableError(f"no controller answers at {self.target}: {cause}") from None

@@ -17,15 +17,17 @@ from fairhose.controller import loop
 from fairhose.controller.demand import Usage
 from fairhose.controller.devices.dataplane import Dataplane, Outside
 from fairhose.controller.devices.entries import Flow, Switch
+from fairhose.controller.gate.changes import Change
 from fairhose.controller.keys import ends
 from fairhose.controller.overrides import Overrides
-from fairhose.controller.routing import route_keys
+from fairhose.controller.places import state_dir_for
+from fairhose.controller.routing import Spine, route_keys
 from fairhose.controller.settings import Settings
 from fairhose.controller.shortfall import Shortfall
 from fairhose.controller.steering import Steering
-from fairhose.errors import InputError
-from fairhose.fabric.files import load_fabric
+from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric, Link
+from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.fabric.topology import Routes, Topology
 
 log = logging.getLogger(__name__)
@@ -54,12 +56,11 @@ class Controller:
         self.allocator = allocator
         self.steering = steering if settings.routed else None
         self.dataplane = Dataplane(fabric, settings, outside, wake=lambda: self.post(lambda: None))
-        self.overrides = Overrides.load(settings.run_dir / "overrides.json")
+        state_dir = settings.state_dir or state_dir_for(settings.run_dir)
+        self.overrides = Overrides.load(state_dir, settings.run_dir)
         self.changed_links: dict[Link, float] = {}
-        spines = fabric.spine_place
-        drained = frozenset(spines[name] for name in self.overrides.drained if name in spines)
         self.state = replace(
-            loop.State.start(fabric.topology, self.policy.coloured), drained=drained
+            loop.State.start(fabric.topology, self.policy.coloured), drained=self._drained
         )
         self.shortfall = Shortfall.none()
         self.shortfall_mbit: dict[str, float] = defaultdict(float)  # by tenant, since the start
@@ -87,7 +88,7 @@ class Controller:
             try:
                 if answer.set_running_or_notify_cancel():
                     answer.set_result(function())
-            except (InputError, OSError) as error:
+            except (InputError, UnavailableError, OSError) as error:
                 answer.set_exception(error)
 
         self.post(event)
@@ -186,33 +187,46 @@ class Controller:
 
     def set_link_rate(self, one: str, other: str, mbps: float) -> None:
         link = self.fabric.link_between(one, other)
-        self.overrides.link_mbps[link] = mbps
+        rates = self.overrides.link_mbps | {link: mbps}
         if mbps == self.fabric.links[link]:
-            del self.overrides.link_mbps[link]
-        self.overrides.save()
+            del rates[link]
+        self.overrides = replace(self.overrides, link_mbps=rates).saved()
         self._links_stale = True
 
+    def save_drain(self, change: Change) -> None:
+        """Comes before a drain or an undrain takes effect, so that a restart never undoes one."""
+        if spine := change.drain or change.undrain:
+            name, drained = {self.fabric.spines[spine[0]][spine[1]]}, self.overrides.drained
+            drained = drained | name if change.drain else drained - name
+            self.overrides = replace(self.overrides, drained=drained).saved()
+
     def reload(self, path: Path) -> None:
-        """Changes over to the file's fabric. A bad file changes nothing."""
+        """Changes over to the file's fabric. If anything refuses, nothing changes."""
         try:
-            fabric = self.settings.completed(load_fabric(path))
-        except InputError as error:
+            fabric = self.settings.completed(self.settings.load_fabric(path))
+            refuse_renumbering(self.fabric, fabric, str(path))
+            self.dataplane.use(fabric)
+        except (InputError, UnavailableError, OSError) as error:
             self.reload_error = str(error)
             log.error("reload refused; the old fabric stays", extra={"error": str(error)})
             raise
         old, self.fabric, self.reload_error = self.fabric, fabric, None
-        self.dataplane.use(fabric)
         for dpid, mirror in self.dataplane.mirrors.items():
             if dpid in self._switches and mirror.switch is None:
                 mirror.connect(self._switches[dpid])
         topology = self._take_links(self._link_changes())
         planned, self.shortfall = self.state.plan is not None, Shortfall.none()
-        self.state = loop.carried_over(self.state, old, fabric, topology)
+        self.state = loop.carried_over(self.state, old, fabric, topology, self._drained)
         if planned:
             self._plan()
         self.dataplane.install(self.state)
         self.counts["reloads"] += 1
         log.info("fabric reloaded", extra={"vms": len(fabric.vms), "tenants": len(fabric.tenants)})
+
+    @property
+    def _drained(self) -> frozenset[Spine]:
+        places = self.fabric.spine_place
+        return frozenset(places[name] for name in self.overrides.drained if name in places)
 
     @property
     def _has_notices(self) -> bool:
@@ -247,10 +261,6 @@ class Controller:
             log.warning("allocating with the local price rule", extra={"cause": fallback})
         elif was and was.fallback and not fallback:
             log.info("allocating with the server again")
-        drained = sorted(self.fabric.spines[pod][plane] for pod, plane in self.state.drained)
-        if drained != self.overrides.drained:
-            self.overrides.drained = drained
-            self.overrides.save()
 
     def _repair(self) -> None:
         self.dataplane.install_forwarding(self.state)

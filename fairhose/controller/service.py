@@ -25,7 +25,6 @@ from fairhose.controller.settings import Settings
 from fairhose.controller.status import status
 from fairhose.controller.steering import Steering
 from fairhose.errors import InputError
-from fairhose.fabric.files import load_fabric
 from fairhose.proto import transport
 from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from fairhose.proto.v1.routing_pb2_grpc import add_RoutingServicer_to_server
@@ -77,7 +76,7 @@ def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
 @contextmanager
 def assembled(path: Path, settings: Settings, connections: Connections) -> Iterator[Controller]:
     """A controller that is ready for switches. The caller runs it."""
-    fabric = load_fabric(path)
+    fabric = settings.load_fabric(path)
     try:
         settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from fairhose.allocation.checks import checked_topology
 from fairhose.allocation.problem import Objective, checked_objective
 from fairhose.controller.devices.pipeline import TABLES, Layout
 from fairhose.controller.loop import Policy
 from fairhose.controller.places import RUN_DIR, agent_socket
 from fairhose.errors import InputError
+from fairhose.fabric.admission import admit
+from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric
 
 Enforcement = Literal["both", "shapers", "meters", "none"]
@@ -27,7 +30,8 @@ class Settings:
     next_table: int | None = None
     run_dir: Path = RUN_DIR
     reroute: bool = True  # whether to look for better routes unasked
-    emulated: bool = False  # in the lab, whose links have drop precedence by default
+    emulated: bool = False  # in the lab, whose links have defaults of their own
+    state_dir: Path | None = None  # by default it follows from `run_dir`
 
     def __post_init__(self) -> None:
         checked_objective(self.objective)
@@ -74,7 +78,19 @@ class Settings:
 
     def completed(self, fabric: Fabric) -> Fabric:
         """The fabric, with what its file leaves unsaid about the switches."""
-        return fabric.emulated(self.shaped) if self.emulated else fabric
+        return fabric.in_lab(self.shaped) if self.emulated else fabric
+
+    def load_fabric(self, path: Path) -> Fabric:
+        """Also refuses a fabric that this controller could not serve."""
+        fabric = load_fabric(path)
+        try:
+            checked_topology(fabric.topology)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if not self.routed:
+            evenly = replace(fabric, topology=fabric.topology.evenly_used())
+            admit(evenly, f"{path}: with --next-table, which takes traffic to spread evenly")
+        return fabric
 
     def policy_for(self, fabric: Fabric) -> Policy:
         """Only the agents colour packets."""

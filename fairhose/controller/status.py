@@ -33,7 +33,7 @@ def status(controller: Controller) -> dict[str, Any]:
         "pairs": pairs,
         "devices": _devices(controller),
         "links": [{"link": link, "mbps": mbps} for link, mbps in controller.changed_links.items()],
-        "drained": controller.overrides.drained,
+        "drained": sorted(controller.overrides.drained & controller.fabric.spine_place.keys()),
         "decisions": controller.steering.recent() if controller.steering else [],
         "withheld": {k: lines for k, lines in controller.dataplane.withheld.items() if lines},
     }

@@ -56,7 +56,7 @@ class Regime:
     def _followed(self, state: loop.State, fabric: Fabric, topology: Topology) -> loop.State:
         if fabric is self.fabric:
             return loop.with_links(state, topology)
-        return loop.carried_over(state, self.fabric, fabric, topology)
+        return loop.carried_over(state, self.fabric, fabric, topology, state.drained)
 
 
 class Static(Regime):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -56,8 +57,11 @@ class Dataplane:
         self.use(fabric)
 
     def use(self, fabric: Fabric) -> None:
-        """Changes over to a fabric, keeping what is known of the devices that remain."""
-        settings, layout = self.settings, self.settings.layout
+        """Changes over to a fabric, keeping what is known of the devices that remain.
+
+        Only connecting can fail, so that comes first.
+        """
+        settings, layout, shapers = self.settings, self.settings.layout, self._connected(fabric)
         self.fabric, self.ids = fabric, PairIds(fabric)
         self._host_programs = hosts = HostPrograms(fabric, layout)
         self._without_agent: set[str] = set()
@@ -70,16 +74,28 @@ class Dataplane:
                 table = LimitTable(layout, settings.metered)
                 self.by_name[name] = self.mirrors.setdefault(dpid, Mirror(name, table, self.wake))
                 self.by_name[name].name = name
-        old, self.shapers = self.shapers, {}
-        for host in fabric.hosts if settings.shaped else ():
-            target = settings.agent_target(fabric, host)
-            if host in old and old[host].target == target:
-                self.shapers[host] = old.pop(host)
+        old, self.shapers = self.shapers, shapers
+        for host, each in shapers.items():
+            if old.get(host) is each:
+                del old[host]
             else:
-                self.shapers[host] = Shapers(host, target, self.outside.connect_agent(target))
-                self.shapers[host].agent.watch(partial(self.notice, host))
+                each.agent.watch(partial(self.notice, host))
         for dropped in old.values():
             dropped.agent.close()
+
+    def _connected(self, fabric: Fabric) -> dict[str, Shapers]:
+        """The shapers of each host, with new connections where the fabric needs them."""
+        shapers = {}
+        with ExitStack() as unless_all_connect:
+            for host in fabric.hosts if self.settings.shaped else ():
+                target = self.settings.agent_target(fabric, host)
+                if host in self.shapers and self.shapers[host].target == target:
+                    shapers[host] = self.shapers[host]
+                else:
+                    shapers[host] = Shapers(host, target, self.outside.connect_agent(target))
+                    unless_all_connect.callback(shapers[host].agent.close)
+            unless_all_connect.pop_all()
+        return shapers
 
     def notice(self, host: str, ids: Ids) -> None:
         """May be called from any thread."""

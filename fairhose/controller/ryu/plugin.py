@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _HEADER = struct.Struct(ofp.OFP_HEADER_PACK_STR)
 _HELLO = _HEADER.pack(ofp.OFP_VERSION, ofp.OFPT_HELLO, _HEADER.size, 0)
 _BAD_INPUT = 2
+_BAD_INPUT_PAUSE_S = 10
 _RETRY_S = 0.2
 
 
@@ -77,11 +78,15 @@ class Plugin(framework.App):
             self.heard(event)
 
     def _supervise(self) -> None:
-        while self._child.wait() != _BAD_INPUT:
+        """Only a bad start ends the manager. Later, its other apps are running a network."""
+        if self._child.wait() == _BAD_INPUT:
+            os.kill(os.getpid(), signal.SIGTERM)  # it has said why
+            return
+        while True:
             log.warning("the fairhose controller ended; starting it again")
-            hub.sleep(1)
+            hub.sleep(_BAD_INPUT_PAUSE_S if self._child.returncode == _BAD_INPUT else 1)
             self._child = subprocess.Popen(self._command)
-        os.kill(os.getpid(), signal.SIGTERM)  # it has said why, and would only say so again
+            self._child.wait()
 
     def _serve(self, datapath: Any) -> None:
         """Stands in for one switch before the child, whenever there is one."""

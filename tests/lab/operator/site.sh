@@ -2,6 +2,7 @@
 # Says "built", and lasts until its input ends.
 set -euo pipefail
 mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs /var/lib
 mount -t sysfs sysfs /sys
 mkdir /run/etc
 cp -a /etc/. /run/etc
