@@ -107,7 +107,7 @@ def _precedence() -> Programs:
 
 def _classes(device: str, fabric: Fabric, mbps: float) -> list[str]:
     queues, rate = fabric.queues, f"{round(mbps * 1e6)}bit"
-    burst = max(queues.burst_bytes, 1)
+    burst = queues.burst_bytes or 1
     start, bursts = f"class replace dev {device} parent", f"burst {burst} cburst {burst}"
     if len(queues.weights) == 1:
         return [f"{start} 1: classid 1:10 htb rate {rate} {bursts} quantum {FRAME_BYTES}"]

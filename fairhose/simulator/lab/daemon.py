@@ -22,6 +22,8 @@ from fairhose.controller.remote import Remote
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.files import parse_fabric
+from fairhose.fabric.renumbering import refuse_renumbering
+from fairhose.fabric.text import canonical
 from fairhose.simulator.lab.network import Network
 from fairhose.simulator.lab.programs import entering, run
 
@@ -35,7 +37,7 @@ class Daemon:
 
     def __init__(self, text: str, enforce: str, server: str | None, options: list[str]) -> None:
         self._shaped = enforce in ("both", "shapers")
-        fabric = parse_fabric(text).emulated(self._shaped)
+        fabric = parse_fabric(text).in_lab(self._shaped)
         FABRIC.write_text(text)
         self._commands: dict[str, tuple[list[str], Mapping[str, str] | None]] = {}
         self._running: dict[str, subprocess.Popen] = {}
@@ -43,6 +45,7 @@ class Daemon:
         if server is None and enforce != "none":
             self._add("server", [*FAIRHOSE, "serve", "--listen", target])
         options = ["--server", target, "--enforce", enforce, "--emulated", *options]
+        options += ["--state-dir", str(RUN_DIR)]  # the lab writes nothing outside its namespaces
         self._add("controller", [*FAIRHOSE, "controller", str(FABRIC), *options])
         self._network = network = Network(fabric)
 
@@ -90,7 +93,9 @@ class Daemon:
             cable.set_up(fabric, up)
 
     def reload(self, text: str, source: str) -> None:
-        self._network.place_vms(parse_fabric(text, source).emulated(self._shaped))
+        fabric = parse_fabric(text, source).in_lab(self._shaped)
+        refuse_renumbering(self._network.fabric, fabric, source)
+        self._network.place_vms(fabric)
         FABRIC.write_text(text)
         for part, child in self._running.items():
             if part.startswith("agent:"):
@@ -102,6 +107,7 @@ class Daemon:
         self._running[self._known(part)].send_signal(number)
 
     def restart(self, part: str) -> None:
+        part = self._known(part)
         self.signal(part, signal.SIGKILL)
         self._running[part].wait()
         self._start(part)
@@ -113,6 +119,7 @@ class Daemon:
         return (RUN_DIR / f"{number}.log").read_text(errors="replace")[-1_000_000:]
 
     def _known(self, part: str) -> str:
+        part = canonical(part)
         if part not in self._commands:
             raise InputError(unknown("part of the lab", part, self._commands))
         return part

@@ -20,7 +20,9 @@ from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.document import unknown
 from fairhose.fabric.files import load_fabric, parse_fabric
 from fairhose.fabric.model import Fabric
+from fairhose.fabric.text import canonical
 from fairhose.simulator.lab.finding import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
+from fairhose.simulator.lab.names import with_hosts_of
 from fairhose.simulator.lab.ovs import ovs_environment
 
 MAX_VMS, MAX_SWITCHES = 256, 64
@@ -128,7 +130,7 @@ class Lab:
 
         Outside a VM, Open vSwitch's programs reach that switch, and $BRIDGE names its bridge.
         """
-        lab = self._ask("describe")
+        lab, place = self._ask("describe"), canonical(place)
         if place not in lab["namespaces"]:
             raise InputError(unknown("VM, host or switch", place, lab["namespaces"]))
         namespace = lab["namespaces"][place]
@@ -144,7 +146,11 @@ class Lab:
         if place in lab["bridges"]:
             variables = ovs_environment(namespace) | {"BRIDGE": lab["bridges"][place]}
             enter += ["env", *(f"{key}={value}" for key, value in variables.items())]
-        return [*enter, *(["ip", "netns", "exec", namespace] if namespace else []), *words]
+        if namespace:
+            enter += ["ip", "netns", "exec", namespace]
+        if place not in lab["bridges"]:
+            enter += with_hosts_of(namespace)
+        return [*enter, *words]
 
     def run(
         self, place: str, *words: str, timeout_s: float = 60

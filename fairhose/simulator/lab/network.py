@@ -7,17 +7,16 @@ the shell see only generated names, never the file's.
 
 import itertools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mininet.net import Mininet
 from mininet.node import Switch
 
-from fairhose.controller.places import RUN_DIR
 from fairhose.errors import InputError
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.fabric.wiring import TUNNEL, VmWiring, format_mac
+from fairhose.simulator.lab import names
 from fairhose.simulator.lab.cables import Cable, relay
 from fairhose.simulator.lab.ovs import Ovs, add_port
 from fairhose.simulator.lab.programs import batch, run
@@ -49,8 +48,7 @@ class Network:
         self.cables = {link: self._add_cable(link) for link in fabric.links}
         self.ovs = {host: Ovs(self.switches[host].name) for host in fabric.hosts}
         self.fabric_ovs = Ovs(None)
-        (RUN_DIR / "hosts").touch()
-        run(["mount", "--bind", RUN_DIR / "hosts", "/etc/hosts"])
+        names.use_local_names()
 
     def add_bridges(self, host: str | None) -> None:
         """Once that host's daemon runs, or with None that of the leaves and spines."""
@@ -125,8 +123,9 @@ class Network:
         for node in moving.values():
             run(["ip", "netns", "delete", node.name])
             self.net.delHost(node)
-        names = [f"{vm.wired.address.ip} {n}\n" for n, vm in self.vms.items() if n.split() == [n]]
-        Path("/etc/hosts").write_text("127.0.0.1 localhost\n" + "".join(names))
+        texts = [names.hosts_text(fabric, tenant) for tenant in range(len(fabric.tenants))]
+        for name, tenant in zip(fabric.vms, fabric.topology.vm_tenant, strict=True):
+            names.write_hosts(self.vms[name].node.name, texts[tenant])
 
     def _add_switch(self, name: str) -> Any:
         is_host = name in self.fabric.host_index

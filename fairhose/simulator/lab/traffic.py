@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from fairhose.errors import UnavailableError
+from fairhose.fabric.text import canonical
 from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.simulator.lab.handle import Lab
 
@@ -185,4 +186,4 @@ class Traffic:
 
 def address_of(lab: Lab, vm: str) -> str:
     fabric = lab.fabric
-    return str(fabric.wiring.vms[fabric.vm_index[vm]].address.ip)
+    return str(fabric.wiring.vms[fabric.vm_index[canonical(vm)]].address.ip)

@@ -21,12 +21,15 @@ tenants:
       red-2: {host: b, address: 10.0.0.2}
       red-3: {host: a, address: 10.0.0.3}
       red-4: {host: b, address: 10.0.0.4}
+      web1: {host: a, address: 10.0.0.5}
   "$(reboot); <b>":
     min: 2Mbps
     max: 2Mbps
     vms:
       blue-1: {host: a, address: 10.0.0.1}
       "blue 2; true": {host: b, address: 10.0.0.2}
+      Web1: {host: a, address: 10.0.0.6}
+      zürich: {host: b, address: 10.0.0.7}
 """
 
 # Sends 20 Mbit/s of raw frames for two seconds: source MAC, destination MAC.
@@ -67,6 +70,28 @@ def test_equal_addresses_lead_to_the_own_tenants_vm(lab):
     assert received(lab, "blue 2; true") == before
     assert answered(lab, "blue-1", "10.0.0.2") == 3
     assert received(lab, "blue 2; true") >= before + 3
+
+
+def test_a_vm_knows_its_own_tenants_vms_by_name(lab):
+    def pinged(vm, name):
+        return lab.run(vm, "env", "LC_ALL=C.UTF-8", "ping", "-c3", "-i0.05", "-W1", name).stdout
+
+    assert "bytes from Web1 (10.0.0.6)" in pinged("blue-1", "Web1")
+    assert "bytes from web1 (10.0.0.5)" in pinged("red-1", "Web1")
+    assert "10.0.0.7" in pinged("blue-1", "zürich").partition("bytes from")[2]
+    assert lab.run("zu\u0308rich", "getent", "hosts", "blue-1").stdout.startswith("10.0.0.1 ")
+    assert lab.run("blue-1", "getent", "hosts", "red-3").stdout == ""
+
+
+def test_a_lookup_waits_for_no_name_server(lab):
+    """A query for a server that is out of reach would leave the VM, first as ARP."""
+    lookups = "import socket; print(socket.getfqdn(), socket.getfqdn('10.9.9.9'))"
+    assert lab.run("Web1", sys.executable, "-c", lookups).stdout.split() == [
+        "localhost",
+        "10.9.9.9",
+    ]
+    neighbours = lab.run("Web1", "ip", "neigh", "show", "nud", "incomplete", "nud", "failed")
+    assert (neighbours.returncode, neighbours.stdout) == (0, "")
 
 
 @pytest.mark.parametrize("last", [3, 4], ids=["same host", "other host"])
