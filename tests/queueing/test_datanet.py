@@ -95,6 +95,48 @@ def test_prediction_never_reads_the_results(tmp_path):
     assert len(list(read_datanet(write(tmp_path, {"simulationResults.txt": "rubbish"})))) == 2
 
 
+def test_data_sets_may_be_nested(tmp_path):
+    for name, rate in (("setting-2/50", "20000"), ("setting-1/75", "30000")):
+        (tmp_path / name).mkdir(parents=True)
+        write(tmp_path / name, {"graph": GRAPH.replace("10000", rate)})
+    (tmp_path / "download.tar.gz").write_bytes(b"")
+    (tmp_path / "setting-1" / "loop").symlink_to(tmp_path)
+    rates = [sample.network.rate_bps[0] for sample in read_datanet(str(tmp_path))]
+    assert rates == [30000, 30000, 20000, 20000]
+
+
+def test_a_fourth_input_field_sets_link_rates_for_its_sample_alone(tmp_path):
+    write(tmp_path, {"input_files.txt": "0;g.txt;r.txt;bw.txt\n1;g.txt;r.txt;\n"})
+    (tmp_path / "links_bw").mkdir()
+    (tmp_path / "links_bw" / "bw.txt").write_text("0;1;5000\n2;0;7000\n")
+    changed, plain = read_datanet(tmp_path)
+    assert changed.network.rate_bps.tolist() == [5000, 25000, 40000, 7000]
+    assert changed.network.round_bits.tolist() == [5000, 25000, 40000, 7000]
+    assert plain.network.rate_bps.tolist() == [10000, 25000, 40000, 40000]
+    for line, cause in (("0;2;5", "the graph lacks"), ("0;1", "expected"), ("0;1;0", "rate_bps")):
+        (tmp_path / "links_bw" / "bw.txt").write_text(line)
+        with pytest.raises(InputError, match=f"sample 0: links_bw/bw.txt: .*{cause}"):
+            list(read_datanet(tmp_path))
+
+
+@pytest.mark.parametrize("following_bytes", [0, 200_000])
+def test_an_unreadable_header_is_called_damage(tmp_path, following_bytes):
+    archive = write(tmp_path, {"more": "x" * following_bytes}) / "a.tar.gz"
+    tar = gzip.decompress(archive.read_bytes())
+    archive.write_bytes(gzip.compress(tar.replace(b"a/simulationR", b"a/simulationX")))
+    with pytest.raises(InputError, match=r"a.tar.gz: the archive is damaged"):
+        list(read_datanet(tmp_path, labels=True))
+
+
+def test_any_changed_byte_of_the_contents_is_called_damage(tmp_path):
+    archive = write(tmp_path) / "a.tar.gz"
+    intact = gzip.compress(gzip.decompress(archive.read_bytes()))
+    for at in range(10, len(intact), 7):
+        archive.write_bytes(intact[:at] + bytes([intact[at] ^ 0xFF]) + intact[at + 1 :])
+        with pytest.raises(InputError, match="damaged"):
+            list(read_datanet(tmp_path))
+
+
 def second(old, new):
     return {"traffic.txt": f"{TRAFFIC}\n{TRAFFIC.replace(old, new)}\n"}
 
@@ -110,6 +152,8 @@ def second(old, new):
         ({"graph": GRAPH[:200]}, "sample 0: graphs/g.txt: not valid GML"),
         ({"graph": GRAPH.replace('"SP"', '"RED"')}, "node 1: unsupported schedulingPolicy 'RED'"),
         ({"input_files.txt": "0;../a.tar.gz;r.txt"}, "not a plain file name"),
+        ({"input_files.txt": "0;g.txt;r.txt;bw.txt"}, "links_bw/bw.txt: No such file"),
+        ({"input_files.txt": "0;g.txt;r.txt;bw.txt;more"}, "input_files.txt needs"),
         ({"traffic.txt": None}, "traffic.txt is missing"),
         ({"traffic.txt": TRAFFIC}, "sample 1: traffic.txt ends after 1 lines"),
         (second(POISSON, "5,1,1,1,1,1,1,1,0,1000,0"), "sample 1: .*pair 0 to 2: .*Pareto"),
@@ -127,12 +171,12 @@ def test_faults_name_the_sample_and_the_cause(tmp_path, changes, cause):
 def test_a_cut_off_archive_is_refused(tmp_path, missing):
     archive = write(tmp_path) / "a.tar.gz"
     (tmp_path / "b.tar.gz").write_bytes(archive.read_bytes()[:-missing])
-    with pytest.raises(InputError, match=r"b.tar.gz: .*cut off.*sample 2"):
+    with pytest.raises(InputError, match=r"b.tar.gz: .*damaged .cut off.*sample 2"):
         list(read_datanet(tmp_path))
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause"), [(tarfile.REGTYPE, "expands past"), (tarfile.XHDTYPE, "oversized")]
+    ("kind", "cause"), [(tarfile.REGTYPE, "expands past"), (tarfile.XHDTYPE, "damaged.*too long")]
 )
 def test_a_huge_member_is_refused_by_its_header(tmp_path, kind, cause):
     member = tarfile.TarInfo("a/padding")

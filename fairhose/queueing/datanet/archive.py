@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from fairhose.errors import InputError
 
 MAX_EXPANDED_MIB = 512
-MAX_SIDE_FILE_MIB = 16  # a graph or a routing
+MAX_SIDE_FILE_MIB = 16  # a graph, a routing or a list of link rates
 _MAX_MEMBERS = 1000
 _MAX_HEADER_BYTES = 1 << 16
 
@@ -22,8 +22,23 @@ class _Expansion(gzip.GzipFile):
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= self.allowance - self.tell():
-            raise InputError("it holds an oversized tar header, or data after the archive's end")
+            raise tarfile.ReadError("a header or the padding at its end is too long")
         return super().read(size)
+
+
+def find_archives(folder: Path, seen: set[Path]) -> list[Path]:
+    """Those of the data set in a folder, or else of the data sets below it, in name order."""
+    if folder.resolve() in seen:
+        return []
+    seen.add(folder.resolve())
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    own = [path for path in entries if path.name.endswith(".tar.gz") and not path.is_dir()]
+    if own and (folder / "graphs").is_dir():
+        return own
+    # An archive beside data sets is the download that they came from.
+    return [
+        found for path in entries if path.is_dir() for found in find_archives(path, seen)
+    ] or own
 
 
 def read_archive(path: Path, wanted: Collection[str]) -> dict[str, list[bytes]]:
@@ -45,14 +60,15 @@ def read_archive(path: Path, wanted: Collection[str]) -> dict[str, list[bytes]]:
                     stream.seek(member.offset_data)
                     found[name] = _lines(stream.read(member.size), name)
             # The checksum is only tested at the end of the stream.
-            while stream.read(tarfile.BLOCKSIZE):
-                pass
+            while padding := stream.read(tarfile.BLOCKSIZE):
+                if any(padding):
+                    raise tarfile.ReadError("a file's header cannot be read")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except EOFError:
-        raise InputError(f"{path}: the archive is cut off; download it again") from None
+        raise InputError(f"{path}: the archive is damaged (cut off); download it again") from None
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path}: not an intact .tar.gz archive ({error})") from None
+        raise InputError(f"{path}: the archive is damaged ({error}); download it again") from None
     return found
 
 
@@ -70,7 +86,7 @@ def text(line: bytes) -> str:
 
 
 def read_side_file(folder: Path, kind: str, name: str) -> str:
-    """A file that a sample names in `graphs` or `routings`."""
+    """A file that a sample names in `graphs`, `routings` or `links_bw`."""
     if Path(name).name != name or "\0" in name:
         raise InputError(f"{name[:100]!r} is not a plain file name")
     try:

@@ -1,7 +1,7 @@
-"""A DataNet graph file, and the routing files that go with it."""
+"""A DataNet graph file, and the files of routes and link rates that go with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import networkx as nx
@@ -84,6 +84,21 @@ def parse_graph(text: str) -> Graph:
     )
     ends = np.array([(tail, head) for tail, head, _ in edges])
     return Graph(nodes, ends, [edge.get("port") for _, _, edge in edges], network)
+
+
+def with_link_rates(graph: Graph, text: str) -> Graph:
+    """Each line is source;target;rate. Other links keep the rates in the graph file."""
+    link_between = {(u, v): link for link, (u, v) in enumerate(graph.link_ends.tolist())}
+    rate = graph.network.rate_bps.copy()
+    for line in filter(str.strip, text.splitlines()):
+        try:
+            tail, head, bandwidth = line.strip().rstrip(";").split(";")
+            rate[link_between[int(tail), int(head)]] = float(bandwidth)
+        except ValueError:
+            raise InputError(f"expected source;target;rate, not {line[:64]!r}") from None
+        except KeyError:
+            raise InputError(f"{line[:64]!r} names a link that the graph lacks") from None
+    return replace(graph, network=replace(graph.network, rate_bps=rate, round_bits=rate))
 
 
 def parse_routing(text: str, graph: Graph) -> Router:

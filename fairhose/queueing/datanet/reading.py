@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from fairhose.errors import InputError
 from fairhose.queueing.datanet import DELAY_CAP
-from fairhose.queueing.datanet.archive import read_archive, read_side_file, text
-from fairhose.queueing.datanet.graphs import Graph, parse_graph, parse_routing
+from fairhose.queueing.datanet.archive import find_archives, read_archive, read_side_file, text
+from fairhose.queueing.datanet.graphs import Graph, parse_graph, parse_routing, with_link_rates
 from fairhose.queueing.datanet.traffic import Demand, Sizes, parse_results, parse_traffic
 from fairhose.queueing.network import MAX_CLASSES, Flows, Network, Scheduler
 from fairhose.queueing.sample import Observed, Sample
@@ -20,18 +20,19 @@ INPUTS, TRAFFIC = "input_files.txt", "traffic.txt"
 RESULTS, STABILITY = "simulationResults.txt", "stability.txt"
 
 
-def read_datanet(folder: Path, labels: bool = False) -> Iterator[Sample]:
-    """Every sample, with the archives in the order of their names.
+def read_datanet(folder: Path | str, labels: bool = False) -> Iterator[Sample]:
+    """Every sample, with the archives in the order of their names. Data sets may be nested.
 
     The measured results are not even opened unless `labels` is set. A sample then has `observed`
     if some flow has a delay, and its run did not end in failure.
     """
+    folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder}: not a folder; a DataNet data set is the folder of archives")
-    archives = sorted(p for p in folder.glob("*.tar.gz") if not p.name.startswith("."))
+    archives = find_archives(folder, set())
     if not archives:
-        raise InputError(f"{folder}: no *.tar.gz archives here, so not a DataNet folder")
-    graph_named = lru_cache(maxsize=128)(partial(_graph, folder))
+        raise InputError(f"{folder}: no *.tar.gz archives here or below, so not a DataNet folder")
+    graph_named = lru_cache(maxsize=128)(_graph)
     number = 0
     for archive in archives:
         try:
@@ -44,7 +45,7 @@ def read_datanet(folder: Path, labels: bool = False) -> Iterator[Sample]:
         for row in range(max(len(files[INPUTS]), len(files[TRAFFIC]))):
             place = f"{archive}: sample {number}"
             try:
-                sample = _sample(folder, place, _lines_at(files, row), graph_named)
+                sample = _sample(archive.parent, place, _lines_at(files, row), graph_named)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
             yield sample
@@ -67,12 +68,20 @@ def _graph(folder: Path, name: str) -> Graph:
 
 
 def _sample(
-    folder: Path, place: str, lines: dict[str, str], graph_named: Callable[[str], Graph]
+    folder: Path, place: str, lines: dict[str, str], graph_named: Callable[[Path, str], Graph]
 ) -> Sample:
-    names = [name.strip() for name in lines[INPUTS].split(";", 3)]
-    if len(names) < 3:
-        raise InputError(f"{INPUTS} needs number;graph file;routing file")
-    graph, routing = graph_named(names[1]), read_side_file(folder, "routings", names[2])
+    names = [name.strip() for name in lines[INPUTS].rstrip("; ").split(";", 4)]
+    if len(names) not in (3, 4):
+        raise InputError(
+            f"{INPUTS} needs number;graph file;routing file, and may add ;links_bw file"
+        )
+    graph, routing = graph_named(folder, names[1]), read_side_file(folder, "routings", names[2])
+    if len(names) == 4:
+        rates = read_side_file(folder, "links_bw", names[3])
+        try:
+            graph = with_link_rates(graph, rates)
+        except InputError as error:
+            raise InputError(f"links_bw/{names[3]}: {error}") from None
     demands = parse_traffic(lines[TRAFFIC], graph.nodes)
     paths, pair = [], ""
     try:
