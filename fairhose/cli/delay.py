@@ -18,10 +18,21 @@ if TYPE_CHECKING:
     from fairhose.queueing.sample import Sample
 
 Dataset = Annotated[
-    Path, Argument(help="A DataNet folder, or a .gml or .graphml graph with --traffic.")
+    Path,
+    Argument(
+        help="A graph in GML, GraphML, node-link JSON or SNDlib's formats, or a DataNet folder."
+    ),
 ]
-Traffic = Annotated[Path | None, Option(help="CSV for a graph: src,dst,rate_mbps and more.")]
-Routes = Annotated[Path | None, Option(help="CSV for a graph: src,dst,path. Default: fewest hops.")]
+Traffic = Annotated[
+    Path | None,
+    Option(help="For a graph: CSV with src,dst,rate_mbps, a CSV matrix, or SNDlib demands."),
+]
+Routes = Annotated[
+    Path | None, Option(help="CSV for a graph: src,dst,path. Default: the shortest paths.")
+]
+DefaultRate = Annotated[
+    str | None, Option(help="For a graph's links that state no rate, as in 10Gbps.", metavar="RATE")
+]
 Model = Annotated[str, Option(help="default, steredeg, mm1k or simulator.")]
 Weights = Annotated[
     Path | None, Option(help="Weights from `fairhose train`, not the shipped ones.")
@@ -47,6 +58,7 @@ def predict(
     dataset: Dataset,
     traffic: Traffic = None,
     routes: Routes = None,
+    default_rate: DefaultRate = None,
     model: Model = "default",
     weights: Weights = None,
     loss: Annotated[bool, Option("--loss", help="Add a column: the fraction dropped.")] = False,
@@ -55,9 +67,11 @@ def predict(
     """Print CSV sample,src,dst,delay, in seconds or in a DataNet folder's time units."""
     from fairhose.experiments.delay_methods import load_method, naming, read_samples
 
-    samples, method = read_samples(dataset, traffic, routes), load_method(model, weights)
+    samples = read_samples(dataset, traffic, routes, default_rate)
+    method = load_method(model, weights)
     outside = 0
     for number, sample in enumerate(islice(samples, limit)):
+        _print_notes(sample)
         with naming(sample):
             prediction = method(sample)
         columns = {"delay": prediction.delay_s} | ({"loss": prediction.loss} if loss else {})
@@ -102,6 +116,7 @@ def simulate(
     dataset: Dataset,
     traffic: Traffic = None,
     routes: Routes = None,
+    default_rate: DefaultRate = None,
     duration: Annotated[
         float | None, Option(help="Seconds, or DataNet time units, to measure.")
     ] = None,
@@ -110,7 +125,8 @@ def simulate(
         Option(help="Or: packets for the average flow. Default: about 40,000.", min=1, max=10**11),
     ] = None,
     warm_up: Annotated[
-        float | None, Option(help="Time to run before measuring. Default: 5% of the duration.")
+        float | None,
+        Option(help="Time before measuring. Default: 5% of the duration, plus propagation."),
     ] = None,
     seed: Seed = 0,
     out: Annotated[
@@ -128,7 +144,9 @@ def simulate(
     simulator = Simulator(duration, packets, warm_up, seed)
     with ExitStack() as stack:
         writer = stack.enter_context(DatanetWriter(out)) if out else None
-        for number, sample in enumerate(islice(read_samples(dataset, traffic, routes), limit)):
+        samples = read_samples(dataset, traffic, routes, default_rate)
+        for number, sample in enumerate(islice(samples, limit)):
+            _print_notes(sample)
             if writer:
                 check_writable(sample)
             with naming(sample):
@@ -198,6 +216,11 @@ def bench_delay(
     sizes = [size for size in (paths // 100, paths // 10, paths // 2, paths) if size]
     for line in run_bench(datasets or [], full_runs, sizes):
         print(line, flush=True)
+
+
+def _print_notes(sample: "Sample") -> None:
+    for note in sample.notes:
+        _say(f"note: {sample.place}: {note}")
 
 
 def _print_rows(number: int, sample: "Sample", columns: Mapping[str, "Floats"]) -> None:

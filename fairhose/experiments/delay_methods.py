@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fairhose.errors import InputError
+from fairhose.fabric.units import parse_mbps
 from fairhose.queueing.datanet.reading import read_datanet
 from fairhose.queueing.formulas import predict_mm1k
 from fairhose.queueing.prediction import Prediction
@@ -39,11 +40,14 @@ class Simulator:
             if self.packets_per_flow is not None:
                 packets = self.packets_per_flow * max(len(flows), 1)
             duration = packets / (packets_per_s(flows) or 1.0)
+        # The queues at a path's end see no traffic until its first packets have come that far.
+        travel_s = flows.sum_over_path(sample.network.propagation_s[flows.path_links])
+        settled_s = _WARM_UP * duration + travel_s.max(initial=0)
         return simulate(
             sample.network,
             flows,
             duration,
-            warm_up_s=_WARM_UP * duration if self.warm_up_s is None else self.warm_up_s,
+            warm_up_s=settled_s if self.warm_up_s is None else self.warm_up_s,
             seed=self.seed,
             delay_cap_s=sample.delay_cap_s,
             percentiles=percentiles,
@@ -78,21 +82,26 @@ def load_method(name: str, weights: Path | None = None) -> Method:
     return lambda sample: predict_mm1k(sample.network, sample.flows, sample.delay_cap_s)
 
 
-def read_samples(path: Path, traffic: Path | None, routes: Path | None) -> Iterator[Sample]:
+def read_samples(
+    path: Path, traffic: Path | None, routes: Path | None, default_rate: str | None
+) -> Iterator[Sample]:
     """Those of a DataNet folder, or the one of a graph file with its traffic."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():
-        if traffic or routes:
-            raise InputError(f"{path}: --traffic and --routes go with a graph file, not a folder")
+        if traffic or routes or default_rate:
+            options = "--traffic, --routes and --default-rate"
+            raise InputError(f"{path}: {options} go with a graph file, not a folder")
         return read_datanet(path)
     if path.name.endswith(".tar.gz"):
         raise InputError(f"{path}: give its folder, which also holds graphs/ and routings/")
-    if traffic is None:
-        raise InputError(f"{path}: a graph file needs --traffic FILE.csv")
-    from fairhose.experiments.delay_network import read_network
+    from fairhose.experiments.network_files.reading import read_network
 
-    return iter([read_network(path, traffic, routes)])
+    try:
+        default_bps = None if default_rate is None else parse_mbps(default_rate) * 1e6
+    except InputError as error:
+        raise InputError(f"--default-rate: {error}") from None
+    return iter([read_network(path, traffic, routes, default_bps)])
 
 
 @contextmanager

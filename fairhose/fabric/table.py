@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -47,12 +48,19 @@ def _header_line(text: str, columns: Sequence[str]) -> tuple[int, str]:
 
 
 class Table:
-    """The named columns of a CSV file, row by row. Other columns are ignored."""
+    """The named columns of a CSV file, row by row. Other columns are ignored.
+
+    Cells are in NFC, so an accented name matches however it was typed.
+    """
 
     def __init__(self, path: Path | str, columns: Sequence[str]) -> None:
         self.path = path
         self.columns = columns
-        self.text = read_text(path, MAX_FILE_MIB)
+        self.text = unicodedata.normalize("NFC", read_text(path, MAX_FILE_MIB))
+        self.find_header(columns)
+
+    def find_header(self, columns: Sequence[str]) -> None:
+        """Skips any title above the line that names these columns, and takes its separator."""
         self.line, head = _header_line(self.text, columns)
         self._header_at = self.line
         self.separator = max(",;\t", key=head.count)
@@ -64,7 +72,7 @@ class Table:
         return InputError(f"{self.path}:{self.line}: {cause}")
 
     def __iter__(self) -> Iterator[list[str]]:
-        rows = self._filled_rows()
+        rows = self.rows()
         header = next(rows, None)
         if header is None:
             raise self.error(f"the file is empty; it needs the header {','.join(self.columns)}")
@@ -103,7 +111,8 @@ class Table:
             raise self.error(f"{column} {cell[:64]!r} {fault}")
         return number
 
-    def _filled_rows(self) -> Iterator[list[str]]:
+    def rows(self) -> Iterator[list[str]]:
+        """The header and each row below it that is not empty, with all of their cells."""
         lines = io.StringIO(self.text, newline="")
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         try:

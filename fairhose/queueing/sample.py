@@ -31,6 +31,7 @@ class Sample:
     flows: Flows
     delay_cap_s: float = np.inf
     observed: Observed | None = None
+    notes: Sequence[str] = ()  # what its reader assumed, for the user to see
 
     @property
     def src(self) -> Ints:

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairhose.errors import InputError
-from fairhose.experiments.delay_network import read_network
+from fairhose.experiments.network_files.reading import read_network
 from fairhose.queueing.network import Scheduler, Source
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "network"
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "network"
 FILES = {
     name: (EXAMPLE / name).read_text("utf-8")
     for name in ("backbone.gml", "traffic.csv", "routes.csv")
@@ -65,15 +65,23 @@ def test_graphml_and_a_spreadsheet_csv(tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("backbone.gml", "rate_mbps 1000", "", "link 'Madrid' to 'Paris': rate_mbps is missing"),
+        (
+            "backbone.gml",
+            "rate_mbps 1000",
+            "",
+            "link 'Madrid' to 'Paris': it states no rate.*--default-rate",
+        ),
+        ("backbone.gml", "buffer_packets", "buffer_pkts", "did you mean 'buffer_packets'"),
         ("backbone.gml", "buffer_packets", "buffer_packet", "did you mean 'buffer_packets'"),
-        ("backbone.gml", "propagation_ms 3.1", "propagation_us 3.1", "mean 'propagation_ms'"),
-        ("backbone.gml", "rate_mbps 200", "rate_gbps 200", "mean 'rate_mbps'"),
+        ("backbone.gml", "propagation_ms 3.1", "propogation_ms 3.1", "mean 'propagation_ms'"),
+        ("backbone.gml", "rate_mbps 200", "rate_mpbs 200", "mean 'rate_mbps'"),
         ("backbone.gml", '"drr"', '"red"', "unknown scheduler 'red'"),
         ("backbone.gml", '"3,1"', '"3"', "1 weights; it needs 2"),
-        ("backbone.gml", '"Milan"', '"Paris"', "two nodes are called 'Paris'"),
+        ("backbone.gml", '"Milan"', '"Paris"', "traffic.csv:2: 2 nodes are called 'Paris'"),
         ("traffic.csv", "Paris,Lisbon", "Paris,Lisboa", "traffic.csv:7: .*mean 'Lisbon'"),
         ("traffic.csv", "packet_bytes", "packet_size", "traffic.csv:1: .*mean 'packet_bytes'"),
+        ("traffic.csv", "class", "calss", "traffic.csv:1: .*mean 'class'"),
+        ("traffic.csv", "on_ms", "on_s", "traffic.csv:1: .*mean 'on_ms'"),
         ("traffic.csv", "1514,2,6", "1514,,", "traffic.csv:6: .*needs on_ms and off_ms"),
         ("traffic.csv", "shaped,1514", "shaped,1 514", "traffic.csv:4: packet_bytes"),
         ("routes.csv", ">Paris>", ">", "routes.csv:3: .*no link"),

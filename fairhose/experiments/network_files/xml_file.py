@@ -1,0 +1,28 @@
+"""A user's XML file, within a size limit and without the declarations that could expand it."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from fairhose.errors import InputError
+
+
+def read_xml(path: Path, limit_mib: int) -> ElementTree.Element:
+    def check_doctype(name: str, system: str | None, public: str | None, subset: bool) -> None:
+        if subset:
+            raise ValueError("entity and other declarations are not accepted")
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read((limit_mib << 20) + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(data) > limit_mib << 20:
+        raise InputError(f"{path}: larger than the limit of {limit_mib} MiB")
+    guard = expat.ParserCreate()
+    guard.StartDoctypeDeclHandler = check_doctype
+    try:
+        guard.Parse(data, True)
+        return ElementTree.fromstring(data)
+    except (expat.ExpatError, ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{path}: not valid XML: {error}") from None
