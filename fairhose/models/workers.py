@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -57,12 +59,14 @@ def in_own_process(function: Callable[[], Result]) -> Result:
 def worker(target: Callable[..., None], *arguments: object) -> Iterator[Connection]:
     """Runs `target(connection, *arguments)` in a new process, and yields the other end.
 
-    The process, and any that it starts, end with the block or with this process, even by SIGKILL.
+    The process, any that it starts, and their temporary files end with the block or with this
+    process, even by SIGKILL.
     """
     # A forked child would inherit the locks of torch's and gRPC's threads.
     spawn = multiprocessing.get_context("spawn")
     ours, theirs = spawn.Pipe()
-    process = spawn.Process(target=_work, args=(theirs,), daemon=True)
+    scratch = tempfile.mkdtemp(prefix="fairhose-worker-")
+    process = spawn.Process(target=_work, args=(theirs, scratch), daemon=True)
     process.start()
     try:
         theirs.close()
@@ -75,21 +79,25 @@ def worker(target: Callable[..., None], *arguments: object) -> Iterator[Connecti
             os.killpg(process.pid, signal.SIGKILL)
         process.join()
         ours.close()
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _work(connection: Connection) -> None:
+def _work(connection: Connection, scratch: str) -> None:
+    tempfile.tempdir = scratch
     os.setpgid(0, 0)  # the terminal's Ctrl-C then goes to the parent alone
 
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
+        shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         target, arguments = connection.recv()
         target(connection, *arguments)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _answer_jobs(connection: Connection) -> None:

@@ -49,10 +49,11 @@ if __name__ == "__main__":
         list(workers.run_jobs(where, [0], scheduler="ftp://127.0.0.1:1"))
 """
 WITH_BUSY_WORKERS = """
-import os, signal, subprocess
+import os, signal, subprocess, tempfile
 from fairhose.models.workers import run_jobs
 
 def solve(_):
+    tempfile.mkstemp()
     solver = subprocess.Popen(["sleep", "600"])
     os.write(1, f"{os.getpid()} {solver.pid}\\n".encode())
     solver.wait()
@@ -84,7 +85,8 @@ def test_a_killed_worker_is_reported():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_busy_workers_and_their_solvers_end_with_the_parent(tmp_path, number):
+def test_busy_workers_their_solvers_and_files_end_with_the_parent(tmp_path, monkeypatch, number):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     script = tmp_path / "busy.py"
     script.write_text(WITH_BUSY_WORKERS)
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as parent:
@@ -92,6 +94,7 @@ def test_busy_workers_and_their_solvers_end_with_the_parent(tmp_path, number):
         os.kill(parent.pid, number)
         assert len(started) == 4
         wait_until_ended(started)
+    assert [*tmp_path.iterdir()] == [script]
 
 
 def test_no_jobs_and_no_processes():
