@@ -8,7 +8,7 @@ import pytest
 
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
-from tests.lab.waiting import pair_status, until
+from tests.lab.waiting import pair_status, until_rate
 
 FABRIC = """
 fabric: {spines: [s1, s2], spine_link: 40Mbps, host_link: 40Mbps, leaves: {l1: [a], l2: [b]}}
@@ -131,7 +131,9 @@ def test_tcp_reaches_a_low_limit_and_pairs_have_meters_of_their_own(lab):
 def test_the_meter_holds_when_the_shaper_is_gone(lab):
     with Traffic(lab) as traffic:
         flood = traffic.udp("red-1", "red-2", 20)
-        until(lambda: pair_status(lab, "red-1", "red-2").get("greedy"), "the flood's limit")
+        # Not for the pair to be greedy, which it may still be from an earlier test. Deleting a
+        # qdisc drops packets, and iperf3 never repeats the datagram that opens its stream.
+        until_rate(flood, 4.5)
         lab.signal("agent:a", 9)
         shaper = lab.fabric.wiring.vms[0].shaper
         subprocess.run(lab.command("a", ["tc", "qdisc", "del", "dev", shaper, "root"]), check=True)
