@@ -23,8 +23,11 @@ class Booking:
         return f"{self.link}: the minimums need {needed}, and there is {there}"
 
 
-def fullest_links(fabric: Fabric) -> list[Booking]:
-    """The most booked link of each tier. Where all planes are alike, they count as one link."""
+def fullest_links(fabric: Fabric, exact_above: float = 0.0) -> list[Booking]:
+    """The most booked link of each tier. Where all planes are alike, they count as one link.
+
+    A booking below `exact_above` of its link's rate may be overstated, which saves time.
+    """
     t, leaves, spines = fabric.topology, fabric.leaves, fabric.spines
     hosts, uplinks, core = tier_mbps(t)
     bookings = [_fullest(hosts, t.host_mbps, lambda host: f"the link of {fabric.hosts[host]}")]
@@ -42,9 +45,10 @@ def fullest_links(fabric: Fabric) -> list[Booking]:
         ]
     else:
         each = PlaneBookings(t)
+        core = each.core_mbps(exact_above)
         bookings += [
             _fullest(each.uplink_mbps(), t.uplink_mbps, uplink),
-            _fullest(each.core_mbps(), t.core_mbps, lambda pod, k: uplinks_of(spines[pod][k])),
+            _fullest(core, t.core_mbps, lambda pod, k: uplinks_of(spines[pod][k])),
         ]
     return bookings if len(spines) > 1 else bookings[:2]
 
@@ -56,7 +60,7 @@ def admit(fabric: Fabric, source: str = "fabric") -> None:
             f"{source}: oversold: no path joins {fabric.leaves[one]} and {fabric.leaves[other]}, "
             f"and {fabric.tenants[tenant].name} has minimums on both"
         )
-    for booking in fullest_links(fabric):
+    for booking in fullest_links(fabric, exact_above=1):
         if booking.needed_mbps > booking.capacity_mbps * (1 + 1e-9) + 1e-7:
             raise InputError(f"{source}: oversold at {booking}")
 

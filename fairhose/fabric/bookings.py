@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from fairhose.fabric.topology import Floats, Indices, Topology
 
+_EXTREMES = np.minimum, np.maximum
+
 
 class Minimums(NamedTuple):
     """The summed minimums of each tenant in each group of VMs where it has any, by tenant."""
@@ -77,18 +79,25 @@ class PlaneBookings:
                 booked[leaf, plane] = share[order] @ np.clip(sent - taken, 0, room[order])
         return booked[:, self.plane_kind]
 
-    def core_mbps(self) -> Floats:
-        """[pods, planes]. Several leaves compete for the same receivers, which takes an LP."""
+    def core_mbps(self, exact_above: float = 0.0) -> Floats:
+        """[pods, planes]. Several leaves compete for the same receivers, which takes an LP.
+
+        So most links get only an upper bound. The fullest is exact, if it is booked beyond
+        `exact_above` of its rate.
+        """
         t, (tenant, kind, mbps) = self.topology, self.minimums
-        booked = np.zeros((len(t.core_mbps), len(self.planes)))
-        for pod, together in enumerate(tier_mbps(t)[2]):
+        booked, fullest = np.zeros((len(t.core_mbps), len(self.planes))), exact_above
+        for pod, rates in enumerate(np.maximum(t.core_mbps[:, self.planes], 1e-12)):
             inside = t.leaf_pod[self.example[kind]] == pod
             src, dst = _same_tenant(tenant, np.flatnonzero(inside), np.flatnonzero(~inside))
-            for plane, share in enumerate(self._shares(kind[src], kind[dst]).T if len(src) else ()):
-                uniform = share.min() == share.max()
-                booked[pod, plane] = (
-                    share[0] * together if uniform else _heaviest(src, dst, share, mbps)
-                )
+            tenants, first = np.unique(tenant[src], return_index=True)
+            sides = (np.bincount(tenant, mbps * side)[tenants] for side in (inside, ~inside))
+            crossing, shares = np.minimum(*sides), self._shares(kind[src], kind[dst])
+            least, booked[pod] = (crossing @ f.reduceat(shares, first) for f in _EXTREMES)
+            for plane in np.argsort(-booked[pod] / rates):
+                if booked[pod, plane] > max(least[plane], fullest * rates[plane]):
+                    booked[pod, plane] = _heaviest(src, dst, shares[:, plane], mbps)
+                fullest = max(fullest, booked[pod, plane] / rates[plane])
         return booked[:, self.plane_kind]
 
     def cut_off(self) -> tuple[int, int, int] | None:

@@ -122,6 +122,8 @@ def sold_out(seed, part=1.0):
 def test_just_that_is_admitted_which_fits_under_the_worst_traffic(seed):
     fabric, traffic = sold_out(seed, 1 - 1e-7)
     admit(fabric)
+    fullest = max(each.needed_mbps / (each.capacity_mbps or 1) for each in fullest_links(fabric))
+    assert fullest == pytest.approx(1)
     for demands in traffic:
         allocation = allocate(build_problem(fabric.topology, demands), "fair")
         assert allocation.shortfall_mbps == 0
