@@ -137,8 +137,9 @@ def _deliver(flows: Records, packet: Record, histogram: Records, now: float) -> 
     flow = flows[packet.flow]
     delay = min(now - packet.born, flow.cap_s)
     flow.delivered += 1
-    flow.delay_sum += delay
-    flow.delay_squares += delay * delay
+    # Without the propagation, whose square would drown the jitter of a fast link.
+    flow.delay_sum += delay - flow.wire_s
+    flow.delay_squares += (delay - flow.wire_s) ** 2
     if histogram.shape[1]:
         flow.log_delay_sum += np.log(max(delay, flow.shortest_s))
         octaves = np.log2(max((delay - flow.wire_s) / flow.shortest_s, 1.0))

@@ -198,7 +198,7 @@ def _measurement(
         sent_bits=senders["sent_bits"].copy(),
         delivered=delivered,
         dropped=flows.sum_over_path(hops["dropped"]),
-        delay_s=delay,
+        delay_s=delay + senders["wire_s"],
         jitter_s=np.sqrt(np.maximum(variance, 0)),
         mean_log_delay=mean_log,
         percentiles_s=percentiles,

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fairhose.controller.forecast import Forecast
@@ -68,6 +68,7 @@ def test_a_pair_that_was_not_measured_keeps_its_forecast():
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.floats(0, 1e9), min_size=1, max_size=30))
+@example([33554433.0, 0.94])
 def test_a_forecast_lies_within_what_was_seen(rates):
     (mbps,) = after(np.array(rates)[:, None]).mbps
     assert min(rates) * (1 - 1e-9) - 1e-9 <= mbps <= max(rates) * (1 + 1e-9) + 1e-9

@@ -102,6 +102,16 @@ def test_token_bucket_forgives_its_burst():
     assert seen.delay_s[0] == pytest.approx(2 - 1 + 0.2 * np.expm1(0.8) / 0.8, rel=0.03)
 
 
+def test_propagation_does_not_change_the_jitter_of_a_fast_link():
+    traffic = Flows.of(80e9, [[0]])
+    near, far = (
+        simulate(Network.of([100e9], propagation_s=s), traffic, 0.02, warm_up_s=0.11)
+        for s in (0, 0.1)
+    )
+    assert far.jitter_s == pytest.approx(near.jitter_s, rel=0.05)
+    assert far.delay_s == pytest.approx(near.delay_s + 0.1, abs=1e-7)
+
+
 def test_an_idle_path_takes_transmission_and_propagation():
     network = Network.of([10, 5, 10], propagation_s=[7, 0, 11], burst_bits=[0, 0, 1])
     traffic = Flows.of([2, 1], [[0, 1, 2], []], packet_bits=1, source=Source.CONSTANT)
