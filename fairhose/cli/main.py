@@ -10,6 +10,9 @@ from fairhose.cli.groups import app
 from fairhose.cli.interrupts import interruptible
 from fairhose.errors import InputError, UnavailableError
 
+# A wrong path is bad input. A full disk is not, and a service that meets one should be restarted.
+_BAD_INPUT = (InputError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+
 
 def main() -> None:
     for module in pkgutil.iter_modules(cli.__path__):
@@ -21,4 +24,4 @@ def main() -> None:
             app(prog_name="fairhose")
     except (InputError, UnavailableError, OSError) as error:
         print(f"fairhose: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, UnavailableError) else 2)
+        sys.exit(2 if isinstance(error, _BAD_INPUT) else 1)
