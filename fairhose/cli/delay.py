@@ -99,6 +99,8 @@ def evaluate(
 
     if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir()):
         raise InputError(f"{plot}: --plot needs a .png, .svg or .pdf file in a folder that exists")
+    if plot:
+        delay_scores.plot_file(plot).check()
     skipped: list[str] = []
     samples = islice(delay_scores.labelled_samples(dataset, skipped), limit)
     scores = delay_scores.score(load_method(model, weights), samples)

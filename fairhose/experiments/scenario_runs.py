@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from fairhose.allocation.solve import warm_up
 from fairhose.controller.loop import Policy
@@ -64,6 +65,8 @@ def compared(
     emulated: Sequence[str] = (),
     watcher: Callable[[str], Watcher | None] = lambda _: None,
 ) -> Iterator[Record]:
+    if emulated:  # like for like: the simulated gate judges the lab's links
+        scenario = replace(scenario, fabric=scenario.fabric.in_lab())
     with ExitStack() as stack:
         ready = stack.enter_context(server_beside()) if set(emulated) - {"none"} else None
         for name in regimes:
