@@ -18,7 +18,14 @@ from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 from fairhose.proto import allocation as wire
 from fairhose.proto import delay as delay_wire
-from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, connect
+from fairhose.proto.transport import (
+    DEFAULT_TARGET,
+    MAX_MESSAGE_BYTES,
+    OVER_BUDGET,
+    REQUEST_BYTES_KEY,
+    Tls,
+    connect,
+)
 from fairhose.queueing.network import Flows, Network
 from fairhose.queueing.prediction import Prediction
 
@@ -109,7 +116,7 @@ class Client:
         """`predict_delay` for several routings of one network, in one call."""
         request = delay_wire.encode_request(network, candidates)
         with self._calling():
-            predictions = delay_wire.decode_predictions(self._predict(request, timeout=timeout_s))
+            predictions = delay_wire.decode_predictions(_call(self._predict, request, timeout_s))
         sizes = [(len(p.delay_s), len(p.loss)) for p in predictions]
         if sizes != [(len(flows), len(flows)) for flows in candidates]:
             raise UnavailableError(f"the server at {self.target} did not answer for every flow")
@@ -127,13 +134,13 @@ class Client:
         else:
             try:
                 named = _within_limit(replace(request, topology=digest))
-                return self._allocate(named, timeout=timeout_s)
+                return _call(self._allocate, named, timeout_s)
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.NOT_FOUND:
                     raise
             self._misses = self._misses + 1 if digest == self._missed else 0
             self._missed, self._whole_calls = digest, self._misses
-        return self._allocate(_within_limit(request), timeout=stop - time.monotonic())
+        return _call(self._allocate, _within_limit(request), stop - time.monotonic())
 
     @contextmanager
     def _calling(self) -> Iterator[None]:
@@ -144,10 +151,18 @@ class Client:
             raise UnavailableError(f"{server} sent a malformed reply") from None
         except grpc.RpcError as error:
             code, details = error.code(), error.details() or ""
-            too_large = code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details
+            too_large = code == grpc.StatusCode.RESOURCE_EXHAUSTED and (
+                "larger than max" in details or details.startswith(OVER_BUDGET)
+            )
             if code == grpc.StatusCode.INVALID_ARGUMENT or too_large:
                 raise InputError(f"{server} refused the request: {details}") from None
             raise UnavailableError(f"no answer from {server}: {details}") from None
+
+
+def _call(
+    method: "grpc.UnaryUnaryMultiCallable[bytes, bytes]", request: bytes, timeout_s: float
+) -> bytes:
+    return method(request, timeout=timeout_s, metadata=((REQUEST_BYTES_KEY, str(len(request))),))
 
 
 def _within_limit(request: wire.Request) -> bytes:

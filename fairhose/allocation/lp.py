@@ -5,6 +5,7 @@ is often infeasible, is replaced by the floors. A linear programme cannot expres
 """
 
 import math
+import tempfile
 from typing import Literal
 
 import numpy as np
@@ -78,7 +79,13 @@ def _solve_with_pulp(
         limits[link] = pulp.LpAffineExpression(terms) <= float(problem.spare[link])
         model += limits[link]
     limit_s = deadline_s if math.isfinite(deadline_s) else None
-    status = model.solve(pulp.PULP_CBC_CMD(msg=False, mip=False, timeLimit=limit_s))
+    cbc = pulp.PULP_CBC_CMD(msg=False, mip=False, timeLimit=limit_s)
+    # PuLP removes its files only after a success.
+    with tempfile.TemporaryDirectory(prefix="fairhose-lp-") as cbc.tmpDir:
+        try:
+            status = model.solve(cbc)
+        except pulp.PulpSolverError:
+            raise UnavailableError("CBC could not start, or ended without an answer") from None
     if status != pulp.LpStatusOptimal:
         raise UnavailableError(f"CBC found no optimum: {pulp.LpStatus[status]}")
     duals = np.zeros(len(problem.capacity))

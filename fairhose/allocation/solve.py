@@ -38,11 +38,13 @@ def allocate(
     *,
     most_rounds: int = MOST_ROUNDS,
     target_gap: float | None = None,
+    before_round: Callable[[], None] = lambda: None,
 ) -> Allocation:
     """Rates that keep the promises whatever `rule` and `prices` hold.
 
     `prices` are those of an earlier answer. No round starts later than `deadline_s` seconds
     from now, but there is always one, and the repair. `target_gap` replaces the objective's own.
+    `before_round` may raise, to abandon the work.
     """
     stop = time.monotonic() + deadline_s
     market_type, contest = MARKETS[checked_objective(objective)], find_contest(problem)
@@ -57,6 +59,7 @@ def allocate(
     provisional = rule is not FIXED_RULE or prices is not None
 
     for rounds in itertools.count(1):
+        before_round()
         response = market.respond(pricing.prices)
         likely_gap = market.likely_gap
         last = rounds >= most_rounds or time.monotonic() >= stop
@@ -96,9 +99,9 @@ def settle(
     return _answer(problem, contest, market.repaired, proof, market.gap, 0, solver)
 
 
-def solver_of(rule: Rule) -> Solver:
+def solver_of(rule: Rule, before_round: Callable[[], None] = lambda: None) -> Solver:
     return lambda problem, objective, prices, deadline_s: allocate(
-        problem, objective, rule, prices, deadline_s
+        problem, objective, rule, prices, deadline_s, before_round=before_round
     )
 
 

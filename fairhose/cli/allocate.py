@@ -1,6 +1,7 @@
 """Commands that allocate rates and serve them."""
 
 import csv
+import os
 import signal
 import sys
 import threading
@@ -89,6 +90,12 @@ def serve(
     max_message_mb: Annotated[
         int, Option(help="Refuse larger requests (MiB).", min=1, max=256)
     ] = 256,
+    memory_mb: Annotated[
+        int, Option(help="The memory that all calls may use together (MiB).", min=1024)
+    ] = 8192,
+    workers: Annotated[
+        int, Option(help="How many slow calls run at once, each in a process.", min=1, max=64)
+    ] = 2,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -105,6 +112,8 @@ def serve(
         weights=weights,
         delay_weights=delay_weights,
         max_message_bytes=max_message_mb * 2**20,
+        memory_bytes=memory_mb * 2**20,
+        workers=workers,
     ) as target:
         stopped = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -113,6 +122,8 @@ def serve(
         # Python runs a handler only in this thread, and the signal may wake another.
         while not stopped.wait(0.2):
             pass
+    # An ordinary exit would wait for threads that still compute for callers who are gone.
+    os._exit(0)
 
 
 def _print_rates(fabric: "Fabric", demands: "Demands", rate: "Floats") -> None:

@@ -14,10 +14,14 @@ SOLVERS = ("gnn", "prices", "greedy", "lp", "lp-highs", "gperfisol")
 THROUGHPUT_ONLY = ("lp", "lp-highs", "gperfisol")
 
 
-def load_solver(name: str, weights: Path | None = None) -> Solver:
-    """`weights` replaces the shipped ones of `gnn` or `gperfisol`."""
+def check_solver(name: str) -> None:
     if name not in SOLVERS:
         raise InputError(f"unknown solver {name!r}: choose from {', '.join(SOLVERS)}")
+
+
+def load_solver(name: str, weights: Path | None = None) -> Solver:
+    """`weights` replaces the shipped ones of `gnn` or `gperfisol`."""
+    check_solver(name)
     if weights is None:
         return _shipped(name)
     if name not in ("gnn", "gperfisol"):

@@ -38,8 +38,7 @@ def encode_request(request: Request) -> bytes:
     if isinstance(request.topology, str):
         message.topology_digest = request.topology
     else:
-        head = wire.Topology(planes=request.topology.planes)
-        topology = serialise(head, **_arrays(request.topology))
+        topology = _serialised(request.topology)
     return serialise(
         message,
         topology=topology,
@@ -49,6 +48,12 @@ def encode_request(request: Request) -> bytes:
         routes=serialise(wire.Routes(), **_arrays(request.routes)) if request.routes else None,
         prices=request.prices,
     )
+
+
+def with_topology(request: bytes, topology: Topology) -> bytes:
+    """A serialised request that gave a digest, with the topology in its place."""
+    # Of two fields in one `oneof`, the later counts.
+    return request + serialise(wire.AllocateRequest(), topology=_serialised(topology))
 
 
 def decode_request(data: bytes) -> Request:
@@ -92,6 +97,10 @@ def decode_allocation(data: bytes) -> Allocation:
         shortfall_mbps=message.shortfall_mbps,
         solver=message.solver,
     )
+
+
+def _serialised(topology: Topology) -> bytes:
+    return serialise(wire.Topology(planes=topology.planes), **_arrays(topology))
 
 
 def _arrays(record: Topology | Routes) -> dict[str, np.ndarray]:

@@ -19,8 +19,11 @@ from fairhose.errors import InputError, UnavailableError
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 MAX_MESSAGE_BYTES = 256 * 2**20
+# Metadata in which a caller may announce its request's size, which gRPC tells only once it is read.
+REQUEST_BYTES_KEY = "fairhose-request-bytes"
+# How a RESOURCE_EXHAUSTED status begins if repeating the call cannot help.
+OVER_BUDGET = "the request is too large for the memory budget"
 
-_MOST_CALLS = 64  # running and waiting together; more are refused, which bounds memory
 _MOST_PATH_BYTES = 107
 _PING_MS = 10_000
 _RETRIES = {
@@ -68,8 +71,13 @@ def optional_tls(
     return None
 
 
-def new_server(workers: int = 8, max_message_bytes: int = MAX_MESSAGE_BYTES) -> grpc.Server:
-    """Add services to it, then `listen`, then start it."""
+def new_server(
+    workers: int = 8, max_message_bytes: int = MAX_MESSAGE_BYTES, most_calls: int = 64
+) -> grpc.Server:
+    """Add services to it, then `listen`, then start it.
+
+    `most_calls` counts those that run and those that wait for a thread. More are refused.
+    """
     options = {
         "grpc.so_reuseport": 0,
         "grpc.max_receive_message_length": max_message_bytes,
@@ -80,7 +88,7 @@ def new_server(workers: int = 8, max_message_bytes: int = MAX_MESSAGE_BYTES) -> 
     return grpc.server(
         ThreadPoolExecutor(workers, thread_name_prefix="grpc"),
         options=list(options.items()),
-        maximum_concurrent_rpcs=_MOST_CALLS,
+        maximum_concurrent_rpcs=most_calls,
     )
 
 

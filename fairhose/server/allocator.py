@@ -2,19 +2,33 @@
 
 import threading
 from collections import OrderedDict
-from dataclasses import fields
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import grpc
 
-from fairhose.allocation.checks import checked_topology
+from fairhose.allocation.checks import MAX_PAIRS, checked_topology
 from fairhose.allocation.problem import build_problem
-from fairhose.errors import InputError, UnavailableError
+from fairhose.allocation.rules import FIXED_RULE, Rule
+from fairhose.allocation.solve import Solver, solver_of
+from fairhose.errors import InputError
 from fairhose.fabric.topology import Topology
-from fairhose.models.solvers import DEFAULT_SOLVER, Solver, load_solver
-from fairhose.proto.allocation import SERVICE, decode_request, encode_allocation
+from fairhose.models.solvers import DEFAULT_SOLVER, THROUGHPUT_ONLY, check_solver, load_solver
+from fairhose.proto.allocation import (
+    SERVICE,
+    Request,
+    decode_request,
+    encode_allocation,
+    with_topology,
+)
+from fairhose.server.calls import CallError, Job, check_active
+from fairhose.server.costs import allocation_cost, array_bytes
+from fairhose.server.dispatch import Dispatcher
 
 _MOST_SOLVING_S = 60.0
 _SOLVING_SHARE = 0.5  # of the time that the caller has left; the rest is for repair and the reply
+_MOST_WORKER_ONLY_PAIRS = 1_000_000  # as those solvers have it, which this process never loads
 
 
 class TopologyCache:
@@ -41,45 +55,54 @@ class TopologyCache:
             return self._held.get(digest)
 
     def _bytes(self) -> int:
-        names = [field.name for field in fields(Topology)]
-        return sum(getattr(held, name).nbytes for held in self._held.values() for name in names)
+        return array_bytes(*self._held.values())
 
 
 class AllocatorService:
-    """Takes and returns serialised messages, so that arrays never become Python objects."""
-
-    def __init__(self, gnn: Solver) -> None:
-        self._gnn = gnn
+    def __init__(self, gnn: Rule) -> None:
+        self._rules = {rule.name: rule for rule in (gnn, FIXED_RULE)}
         self._topologies = TopologyCache()
 
-    def add_to(self, server: grpc.Server) -> str:
+    def add_to(self, server: grpc.Server, dispatcher: Dispatcher) -> str:
         """Returns the service's name."""
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            "Allocate": grpc.unary_unary_rpc_method_handler(self.allocate)
-        }
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        dispatcher.add_method(server, SERVICE, "Allocate", self.plan)
         return SERVICE
 
-    def allocate(self, data: bytes, context: grpc.ServicerContext) -> bytes:
-        try:
-            return self._answer(data, context)
-        except InputError as error:
-            # A status message travels in a header, which has little room.
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
-        except UnavailableError as error:
-            context.abort(grpc.StatusCode.ABORTED, str(error))
-
-    def _answer(self, data: bytes, context: grpc.ServicerContext) -> bytes:
+    def plan(self, data: bytes) -> Job:
         request = decode_request(data)
-        solve = self._gnn if request.solver in ("", DEFAULT_SOLVER) else load_solver(request.solver)
-        topology: Topology | None
+        name = request.solver or DEFAULT_SOLVER
+        check_solver(name)
+        worker_only = name in THROUGHPUT_ONLY
+        most = _MOST_WORKER_ONLY_PAIRS if worker_only else MAX_PAIRS
+        if (pairs := len(request.demands.src)) > most:
+            raise InputError(f"demands: {pairs:,} pairs are past the limit of {most:,} for {name}")
+        topology = self._topology_of(request)
+
+        def run(context: grpc.ServicerContext) -> bytes:
+            rule = self._rules.get(name)
+            solve = solver_of(rule, partial(check_active, context)) if rule else load_solver(name)
+            return allocate(solve, request, topology, context.time_remaining)
+
+        cost = allocation_cost(name, topology, request.demands, request.routes)
+        decoded_bytes = array_bytes(topology, request.demands, request.routes)
+        job = Job(name, cost, data, decoded_bytes, None if worker_only else run)
         if isinstance(request.topology, str):
-            topology = self._topologies.get(request.topology)
-        else:
-            topology = self._topologies.add(checked_topology(request.topology))
-        if topology is None:
-            context.abort(grpc.StatusCode.NOT_FOUND, "unknown topology_digest: send the topology")
-        problem = build_problem(topology, request.demands, request.routes, request.headroom)
-        deadline_s = min(context.time_remaining() * _SOLVING_SHARE, _MOST_SOLVING_S)
-        allocation = solve(problem, request.objective, request.prices, deadline_s)
-        return encode_allocation(allocation, topology.digest)
+            return replace(job, complete=partial(with_topology, topology=topology))
+        return job
+
+    def _topology_of(self, request: Request) -> Topology:
+        if not isinstance(request.topology, str):
+            return self._topologies.add(checked_topology(request.topology))
+        if (topology := self._topologies.get(request.topology)) is None:
+            raise CallError(grpc.StatusCode.NOT_FOUND, "unknown topology_digest: send the topology")
+        return topology
+
+
+def allocate(
+    solve: Solver, request: Request, topology: Topology, remaining_s: Callable[[], float]
+) -> bytes:
+    """The serialised reply, in the server or in a worker."""
+    problem = build_problem(topology, request.demands, request.routes, request.headroom)
+    deadline_s = min(remaining_s() * _SOLVING_SHARE, _MOST_SOLVING_S)
+    allocation = solve(problem, request.objective, request.prices, deadline_s)
+    return encode_allocation(allocation, topology.digest)

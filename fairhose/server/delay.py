@@ -2,34 +2,33 @@
 
 import grpc
 
-from fairhose.errors import InputError
 from fairhose.models.delay.predictor import DelayModel, check_size
 from fairhose.proto.delay import SERVICE, decode_request, encode_predictions
+from fairhose.server.calls import Job, check_active
+from fairhose.server.costs import array_bytes, delay_cost
+from fairhose.server.dispatch import Dispatcher
 
 
 class DelayService:
-    """Takes and returns serialised messages, so that arrays never become Python objects."""
-
     def __init__(self, model: DelayModel) -> None:
         self._model = model
 
-    def add_to(self, server: grpc.Server) -> str:
+    def add_to(self, server: grpc.Server, dispatcher: Dispatcher) -> str:
         """Returns the service's name."""
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
-        handlers = {"PredictDelay": grpc.unary_unary_rpc_method_handler(self.predict_delay)}
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        dispatcher.add_method(server, SERVICE, "PredictDelay", self.plan)
         return SERVICE
 
-    def predict_delay(self, data: bytes, context: grpc.ServicerContext) -> bytes:
-        try:
-            network, candidates = decode_request(data)
-            for flows in candidates:
-                check_size(network, flows)
-        except InputError as error:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
-        predictions = []
+    def plan(self, data: bytes) -> Job:
+        network, candidates = decode_request(data)
         for flows in candidates:
-            if not context.is_active():
-                context.abort(grpc.StatusCode.CANCELLED, "the caller stopped waiting")
-            predictions.append(self._model.predict(network, flows))
-        return encode_predictions(predictions)
+            check_size(network, flows)
+
+        def run(context: grpc.ServicerContext) -> bytes:
+            predictions = []
+            for flows in candidates:
+                check_active(context)
+                predictions.append(self._model.predict(network, flows))
+            return encode_predictions(predictions)
+
+        cost = delay_cost(network, candidates)
+        return Job("delay", cost, data, array_bytes(network, *candidates), run)

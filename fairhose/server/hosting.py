@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from fairhose.allocation.solve import warm_up
+from fairhose.allocation.solve import solver_of, warm_up
 from fairhose.models.delay.predictor import DelayModel
-from fairhose.models.solvers import DEFAULT_SOLVER, load_solver
+from fairhose.models.prices.rule import SHIPPED, load_rule
 from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, listen, new_server
 from fairhose.server.allocator import AllocatorService
 from fairhose.server.delay import DelayService
+from fairhose.server.dispatch import MEMORY_BYTES, MOST_CALLS, WORKERS, Dispatcher
+from fairhose.server.health import HealthService
 
-_GRACE_S = 5.0
+_GRACE_S = 4.0  # with the time to end the workers, the server is gone within 5 s
 
 
 @contextmanager
@@ -26,32 +27,39 @@ def serving(
     weights: Path | None = None,
     delay_weights: Path | None = None,
     max_message_bytes: int = MAX_MESSAGE_BYTES,
+    memory_bytes: int = MEMORY_BYTES,
+    workers: int = WORKERS,
 ) -> Iterator[str]:
     """Serves for the length of the block, and yields the target that reaches the server.
 
     It answers nothing, health checks included, until its kernels are compiled and have run once.
     At the end, calls in progress get a few seconds to finish.
     """
-    server = new_server(max_message_bytes=max_message_bytes)
-    gnn = load_solver(DEFAULT_SOLVER, weights)
+    server = new_server(MOST_CALLS, max_message_bytes, MOST_CALLS)
+    gnn = load_rule(weights or SHIPPED)
     delay = DelayModel(delay_weights)
-    services = [AllocatorService(gnn).add_to(server), DelayService(delay).add_to(server)]
+    # Workers start later, when training may have replaced the files.
+    files = {"gnn": weights, "delay": delay_weights}
+    contents = {model: Path(path).read_bytes() for model, path in files.items() if path}
+    dispatcher = Dispatcher(memory_bytes, workers, contents)
+    services = [
+        AllocatorService(gnn).add_to(server, dispatcher),
+        DelayService(delay).add_to(server, dispatcher),
+    ]
 
-    checks = health.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in services:
-        checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health = HealthService(services)
     reflection.enable_server_reflection(
-        [*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        [*services, health.add_to(server), reflection.SERVICE_NAME], server
     )
 
     target = listen(server, address, tls, allow_insecure)
     try:
-        warm_up(gnn)
+        warm_up(solver_of(gnn))
         warm_up()
         delay.warm_up()
         server.start()
         yield target
     finally:
-        checks.enter_graceful_shutdown()
+        health.shut_down()
         server.stop(_GRACE_S).wait()
+        dispatcher.close()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import grpc
 import pytest
@@ -12,11 +13,12 @@ import pytest
 from fairhose.client import Client, Tls
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import paper_sample
-from fairhose.models.solvers import load_solver
+from fairhose.models.prices.rule import load_rule
 from fairhose.proto.allocation import decode_request
 from fairhose.proto.transport import listen, new_server, optional_tls
 from fairhose.proto.v1.allocator_pb2 import AllocateResponse
 from fairhose.server.allocator import AllocatorService
+from fairhose.server.dispatch import MEMORY_BYTES, Dispatcher
 
 SAMPLE = paper_sample("288_16_50", 0)
 
@@ -25,18 +27,19 @@ class Replica(AllocatorService):
     """Notes for each call whether it held the whole topology. `hook` may answer in its place."""
 
     def __init__(self):
-        super().__init__(load_solver("gnn"))
+        super().__init__(load_rule())
         self.whole, self.hook, self.server = [], lambda: None, new_server()
 
-    def allocate(self, data, context):
+    def plan(self, data):
         self.whole.append(not isinstance(decode_request(data).topology, str))
-        return self.hook() or super().allocate(data, context)
+        reply, job = self.hook(), super().plan(data)
+        return replace(job, run=lambda _: reply) if reply else job
 
 
 @contextmanager
 def replica(address="127.0.0.1:0", tls=None):
     service = Replica()
-    service.add_to(service.server)
+    service.add_to(service.server, Dispatcher(MEMORY_BYTES, 1, {}))
     service.target = listen(service.server, address, tls)
     service.server.start()
     try:

@@ -1,0 +1,124 @@
+"""The memory and time that a request will take, estimated from its sizes.
+
+The bytes for each item are measured peaks of resident memory, rounded up. `fairhose bench server`
+sets the estimates beside what a server really uses. Times only sort requests into queues.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from fairhose.allocation.checks import checked_demands, checked_routes
+from fairhose.fabric.paths import MAX_TRUNK_SHARES
+from fairhose.fabric.topology import Demands, Routes, Topology
+from fairhose.queueing.network import Flows, Ints, Network, Source
+
+
+class _SolverBytes(NamedTuple):
+    """What a solver needs beyond the problem and its repair."""
+
+    pair: int
+    link: int
+    crossing: int  # one link on one pair's path, which is a coefficient of the LP
+
+
+_PAIR, _LINK = 150, 130
+_TRUNK_SHARE, _TRUNK_LINK = 30, 40  # each plane of a trunk, and each link that it really uses
+_SOLVERS = {
+    "lp": _SolverBytes(1800, 1500, 450),  # with CBC and its files
+    "lp-highs": _SolverBytes(900, 700, 200),
+    "gperfisol": _SolverBytes(1200, 1300, 0),
+}
+_FLOW, _HOP, _TURN, _QUEUE, _USED_QUEUE = 120, 220, 1150, 300, 4500
+_CALL = 16 * 2**20  # whatever its size
+_PRICE_ROUNDS_S_PER_BYTE, _OTHER_S_PER_BYTE = 1.5e-9, 5e-9
+_CANDIDATE_S = 1e-3
+
+
+@dataclass(frozen=True)
+class Cost:
+    memory_bytes: int
+    seconds: float
+
+
+def array_bytes(*records: Topology | Demands | Routes | Network | Flows | None) -> int:
+    held = (record for record in records if record is not None)
+    return sum(getattr(record, field.name).nbytes for record in held for field in fields(record))
+
+
+def allocation_cost(
+    solver: str, topology: Topology, demands: Demands, routes: Routes | None
+) -> Cost:
+    """`topology` has been checked. For the price solvers this makes no pass over the pairs."""
+    pairs, planes = len(demands.src), _distinct_planes(topology, routes)
+    leaves, pods = len(topology.leaf_pod), len(topology.core_mbps)
+    links = 2 * (len(topology.vm_host) + len(topology.host_leaf) + (leaves + pods) * planes)
+    per_plane = 4 if pods > 1 else 2  # links between switches on a path
+    memory = pairs * _PAIR + links * _LINK + 3 * array_bytes(routes)
+    if planes > 1:
+        # Pairs share a trunk if they have the same leaves and the same route.
+        routed, used = (len(routes.share), np.count_nonzero(routes.share)) if routes else (0, 0)
+        shares = min(min(pairs, leaves**2 + routed) * planes, MAX_TRUNK_SHARES)
+        used = min(min(pairs, leaves**2) * planes + int(used), shares)
+        memory += shares * _TRUNK_SHARE + used * per_plane * _TRUNK_LINK
+    if solver not in _SOLVERS:
+        return Cost(_CALL + memory, memory * _PRICE_ROUNDS_S_PER_BYTE)
+    each = _SOLVERS[solver]
+    crossings = 4 * pairs + per_plane * _planes_crossed(topology, demands, routes, planes)
+    memory += pairs * each.pair + crossings * each.crossing
+    memory += (min(links, crossings) if each.crossing else links) * each.link
+    return Cost(_CALL + memory, memory * _OTHER_S_PER_BYTE)
+
+
+def delay_cost(network: Network, candidates: Sequence[Flows]) -> Cost:
+    """Candidates are predicted in turn, so only their inputs and answers add up."""
+    each = [_prediction_bytes(network, flows) for flows in candidates]
+    memory = 2 * array_bytes(network, *candidates) + max(each, default=0)
+    return Cost(_CALL + memory, sum(each) * _OTHER_S_PER_BYTE + len(each) * _CANDIDATE_S)
+
+
+def _distinct_planes(topology: Topology, routes: Routes | None) -> int:
+    """Without routes, planes that have the same rates count as one."""
+    if routes is not None:
+        return topology.planes
+    rates = np.concatenate([topology.uplink_mbps, topology.core_mbps])
+    return len({plane.tobytes() for plane in rates.T})
+
+
+def _planes_crossed(
+    topology: Topology, demands: Demands, routes: Routes | None, planes: int
+) -> int:
+    """Summed over the pairs. Only a pinned pair is known to use fewer than all."""
+    demands = checked_demands(demands, topology)
+    src, dst = topology.vm_host[demands.src], topology.vm_host[demands.dst]
+    crosses = topology.host_leaf[src] != topology.host_leaf[dst]
+    pinned = 0
+    if routes is not None:
+        routes = checked_routes(routes, topology)
+        listed = routes.src_host.astype(np.int64) << 32 | routes.dst_host
+        single = listed[np.count_nonzero(routes.share, axis=1) == 1]
+        pinned = int(np.isin((src.astype(np.int64) << 32 | dst)[crosses], single).sum())
+    return (int(crosses.sum()) - pinned) * planes + pinned
+
+
+def _prediction_bytes(network: Network, flows: Flows) -> int:
+    """Turns, the distinct steps from one queue to the next, cost five times what hops do."""
+    queues, routed = network.share.size, flows.hops > 0
+    position = network.queue_of_class[flows.path_links, flows.traffic_class.repeat(flows.hops)]
+    queue = flows.path_links * network.classes + position
+    before = np.roll(queue, 1)
+    before[flows.path_start[:-1][routed]] = queues + flows.source[routed]
+    turns = _distinct(queue * (queues + len(Source)) + before)
+    return (
+        len(flows) * _FLOW
+        + len(queue) * _HOP
+        + turns * _TURN
+        + queues * _QUEUE
+        + int(np.count_nonzero(np.bincount(queue))) * _USED_QUEUE
+    )
+
+
+def _distinct(keys: Ints) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(keys), prepend=-1)))
