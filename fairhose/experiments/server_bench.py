@@ -7,7 +7,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from fairhose.client import Client
 from fairhose.errors import UnavailableError
 from fairhose.experiments.processes import family, live_processes
 from fairhose.fabric.generate import sparse_sample
-from fairhose.proto import allocation, transport
+from fairhose.proto import allocation, delay, transport
 from fairhose.queueing.network import Flows, Network, Scheduler
 from fairhose.server.costs import delay_cost
 from fairhose.server.dispatch import MEMORY_BYTES
@@ -30,6 +29,8 @@ LP_CALLS, DELAY_CALLS = 10, 4
 _HOSTS, _CONTROLLER_PAIRS = 288, 100_000
 _SPACING_S, _SAMPLE_S, _QUIET_S = 0.1, 0.05, 0.5
 _PATIENCE_S = 3600.0
+
+Calls = Sequence[grpc.Future]
 
 
 def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
@@ -54,13 +55,13 @@ def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
             )
 
         network, flows = _worst_delay_request(hops)
-        predict = partial(client.predict_delay, network, flows, timeout_s=_PATIENCE_S)
-        with _Usage(server.pid) as usage, ThreadPoolExecutor(DELAY_CALLS) as threads:
-            answers = [threads.submit(predict) for _ in range(DELAY_CALLS)]
+        data, method = delay.encode_request(network, [flows]), f"/{delay.SERVICE}/PredictDelay"
+        with _Usage(server.pid) as usage, _calls(target, method, [data] * DELAY_CALLS) as calls:
             yield _latencies(f"{DELAY_CALLS} delay calls", _take_turns(callers, rounds))
+            answered = sum(call.exception() is None for call in calls)
         yield from gone
         yield (
-            f"{sum(not answer.exception() for answer in answers)} of {DELAY_CALLS} delay calls "
+            f"{answered} of {DELAY_CALLS} delay calls "
             f"of {hops:,} hops answered, each estimated at "
             f"{delay_cost(network, [flows]).memory_bytes >> 20:,} MiB; all processes went from "
             f"{usage.resident[0] >> 20:,} to at most {max(usage.resident) >> 20:,} MiB, "
@@ -128,15 +129,24 @@ def _row(name: str, cells: list[str]) -> str:
 
 
 @contextmanager
-def _lp_calls(target: str, pairs: int, timeout_s: float) -> Iterator[Sequence[grpc.Future]]:
+def _calls(
+    target: str, path: str, requests: list[bytes], timeout_s: float = _PATIENCE_S
+) -> Iterator[Calls]:
+    """Sent together, on a connection of their own."""
+    with transport.connect(target) as channel:
+        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
+        calls = [
+            method.future(data, timeout_s, ((transport.REQUEST_BYTES_KEY, str(len(data))),))
+            for data in requests
+        ]
+        yield calls  # named, since gRPC cancels a call that nothing refers to
+
+
+def _lp_calls(target: str, pairs: int, timeout_s: float) -> AbstractContextManager[Calls]:
     sample = sparse_sample(_HOSTS, pairs, 0)
     request = allocation.Request(sample.topology, sample.demands, None, "throughput", "lp", 0, None)
-    data = allocation.encode_request(request)
-    with transport.connect(target) as channel:
-        method: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-        method = channel.unary_unary(f"/{allocation.SERVICE}/Allocate")
-        calls = [method.future(data, timeout=timeout_s) for _ in range(LP_CALLS)]
-        yield calls  # named, since gRPC cancels a call that nothing refers to
+    requests = [allocation.encode_request(request)] * LP_CALLS
+    return _calls(target, f"/{allocation.SERVICE}/Allocate", requests, timeout_s)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The memory and time that a request will take, estimated from its sizes.
 
-The bytes for each item are measured peaks of resident memory, rounded up. `fairhose bench server`
-sets the estimates beside what a server really uses. Times only sort requests into queues.
+The bytes for each item are measured peaks of resident memory, rounded up. The times are rough,
+and only sort requests into queues.
 """
 
 from collections.abc import Sequence

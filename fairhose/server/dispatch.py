@@ -6,6 +6,7 @@ read and cost the request -> quick          threads of the server
                           -> slow           worker processes at a lower priority
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -23,9 +24,11 @@ WORKERS = 2
 # More than all the queues hold, so that every call has a thread and health checks find one too.
 MOST_CALLS = 1024
 
-_MOST_WAITING, _MOST_UNREAD = 64, 192  # in each queue
+_MOST_WAITING, _MOST_UNREAD = 64, 128  # in each queue
 _MOST_DETAILS = 500  # a status message travels in a header, which has little room
-_SMALL_REQUEST_BYTES = 16 * 2**20
+# By the size that the caller announces: up to how many bytes, and how many are read at once. gRPC
+# copies every request in the one thread that all calls need, so the largest must not come in a row.
+_READS = {"small": (16 * 2**20, 16), "large": (32 * 2**20, 2), "huge": (math.inf, 1)}
 _QUICK_S, _MEDIUM_S = 0.2, 5.0
 _MEDIUM_BYTES = 384 * 2**20  # a thread cannot stop within a step, and this one takes about a second
 _SLOW_NICENESS = 10  # a tenth of a busy core. With less, even ending a worker would take seconds
@@ -35,8 +38,10 @@ class Dispatcher:
     """`weights` holds the contents of the files that replace the shipped ones, by model."""
 
     def __init__(self, memory_bytes: int, workers: int, weights: Mapping[str, bytes]) -> None:
-        self._small_reads = CallQueue("small requests", 16, _MOST_UNREAD)
-        self._large_reads = CallQueue("large requests", 2, _MOST_UNREAD)
+        self._reads = {
+            most_bytes: CallQueue(f"{size} requests", at_once, _MOST_UNREAD)
+            for size, (most_bytes, at_once) in _READS.items()
+        }
         self._other_reads = CallQueue("requests of unknown size", 4, _MOST_UNREAD)
         share = memory_bytes // 32
         self._quick = CallQueue("quick calls", 8, _MOST_WAITING, 2 * share)
@@ -91,7 +96,7 @@ class Dispatcher:
         announced = str(dict(context.invocation_metadata()).get(REQUEST_BYTES_KEY, ""))
         if not announced.isdecimal():
             return self._other_reads
-        return self._small_reads if float(announced) <= _SMALL_REQUEST_BYTES else self._large_reads
+        return next(reads for most, reads in self._reads.items() if float(announced) <= most)
 
     def _queue_for(self, job: Job) -> CallQueue:
         seconds, memory = job.cost.seconds, job.cost.memory_bytes
