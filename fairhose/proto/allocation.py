@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from fairhose.allocation.problem import OBJECTIVES, Allocation, Objective, checked_objective
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
-from fairhose.proto.packed import parse, serialise
+from fairhose.proto.packed import serialise
 from fairhose.proto.v1 import allocator_pb2 as wire
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
@@ -58,7 +58,7 @@ def with_topology(request: bytes, topology: Topology) -> bytes:
 
 def decode_request(data: bytes) -> Request:
     try:
-        message = parse(wire.AllocateRequest, data)
+        message = wire.AllocateRequest.FromString(data)
     except DecodeError:
         raise InputError("the request is not a fairhose.v1.AllocateRequest") from None
     if not (message.HasField("topology") or message.topology_digest):
@@ -72,7 +72,7 @@ def decode_request(data: bytes) -> Request:
         objective=OBJECTIVES[message.objective],
         solver=message.solver,
         headroom=message.headroom,
-        prices=_floats(message.prices) if len(message.prices) else None,
+        prices=_floats(message.prices) if message.prices else None,
     )
 
 
@@ -115,18 +115,15 @@ def _topology(message: wire.Topology) -> Topology:
     uplinks = _rows("topology.uplink_mbps", message.uplink_mbps, leaves)
     if not leaves or uplinks.shape[1] != message.planes:
         raise InputError("topology.uplink_mbps needs one rate for each leaf and plane")
-    core = message.core_mbps if len(message.core_mbps) else [0.0] * message.planes
-    vms = len(message.vm_host)
+    core, vms = message.core_mbps or [0.0] * message.planes, len(message.vm_host)
     return Topology(
         vm_host=_indices(message.vm_host),
         vm_tenant=_indices(message.vm_tenant),
-        vm_min=_floats(message.vm_min) if len(message.vm_min) else np.zeros(vms),
-        vm_max=_floats(message.vm_max) if len(message.vm_max) else np.full(vms, np.inf),
+        vm_min=_floats(message.vm_min) if message.vm_min else np.zeros(vms),
+        vm_max=_floats(message.vm_max) if message.vm_max else np.full(vms, np.inf),
         host_leaf=_indices(message.host_leaf),
         host_mbps=_floats(message.host_mbps),
-        leaf_pod=_indices(message.leaf_pod)
-        if len(message.leaf_pod)
-        else np.zeros(leaves, np.int32),
+        leaf_pod=_indices(message.leaf_pod) if message.leaf_pod else np.zeros(leaves, np.int32),
         uplink_mbps=uplinks,
         core_mbps=_rows("topology.core_mbps", core, len(core) // message.planes),
     )
@@ -145,8 +142,8 @@ def _rows(place: str, values: Sequence[float], rows: int) -> Floats:
 
 
 def _indices(values: Sequence[int]) -> Indices:
-    return np.require(values, np.int32, ("A", "W"))
+    return np.asarray(values, np.int32)
 
 
 def _floats(values: Sequence[float]) -> Floats:
-    return np.require(values, np.float64, ("A", "W"))
+    return np.asarray(values, np.float64)

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from numpy.typing import ArrayLike, NDArray
 
 from fairhose.errors import InputError
-from fairhose.proto.packed import parse, serialise
+from fairhose.proto.packed import serialise
 from fairhose.proto.v1 import delay_pb2 as wire
 from fairhose.queueing.network import (
     MAX_CLASSES,
@@ -39,7 +39,7 @@ def encode_request(network: Network, candidates: Sequence[Flows]) -> bytes:
 
 def decode_request(data: bytes) -> tuple[Network, list[Flows]]:
     try:
-        message = parse(wire.PredictDelayRequest, data)
+        message = wire.PredictDelayRequest.FromString(data)
     except DecodeError:
         raise InputError("the request is not a fairhose.v1.PredictDelayRequest") from None
     if (count := len(message.candidates)) > MAX_CANDIDATES:
@@ -85,7 +85,7 @@ def _network(message: wire.QueueNetwork) -> Network:
     scheduler = _field(message, "scheduler", (links,), 0)
     share = _field(message, "share", table, 1 / classes)
     own_queue = np.outer(scheduler != 0, np.arange(classes))
-    packets = np.inf if len(message.buffer_bits) else 100.0
+    packets = np.inf if message.buffer_bits else 100.0
     return Network(
         rate_bps=_field(message, "rate_bps", (links,), 0.0),
         scheduler=scheduler,
@@ -103,7 +103,7 @@ def _flows(message: wire.Candidate) -> Flows:
     flows, width = (len(message.rate_bps),), message.sizes_per_table or 1
     if width > MAX_PACKET_SIZES:
         raise InputError(f"sizes_per_table is {width}; the limit is {MAX_PACKET_SIZES}")
-    if len(message.rate_bps) and not len(message.path_start):
+    if message.rate_bps and not message.path_start:
         raise InputError("path_start is missing")
     tables = (max(len(message.size_bits) // width, 1), width)
     return Flows(
@@ -123,7 +123,7 @@ def _flows(message: wire.Candidate) -> Flows:
 def _field(message: Message, name: str, shape: tuple[int, ...], default: ArrayLike) -> NDArray[Any]:
     """A repeated field in the given shape, with the type of its default."""
     values, usual = getattr(message, name), np.asarray(default)
-    if not len(values):
+    if not values:
         return np.broadcast_to(usual, shape).copy()
     if len(values) != np.prod(shape):
         raise InputError(f"{name} has {len(values)} values, not {np.prod(shape)}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
@@ -138,6 +138,7 @@ def test_just_that_is_admitted_which_fits_under_the_worst_traffic(seed):
 
 @seeded
 @given(seeds, st.booleans(), st.booleans())
+@example(1022, False, True)  # spreading the routes of one switch overloads another
 def test_the_controllers_routes_carry_what_is_admitted_as_traffic_turns(
     seed, coloured, to_the_brim
 ):
