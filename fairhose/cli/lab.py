@@ -46,7 +46,8 @@ def up(
     Console().print(
         table(f"The lab is up; enforcement: {enforce}", ("VM", "tenant", "host", "address"), rows)
     )
-    print("Run programs with `fairhose lab exec VM -- COMMAND`. VMs know each other by name.")
+    print("Run programs with `fairhose lab exec VM -- COMMAND`.")
+    print("The VMs of a tenant know each other by name.")
     if enforce != "none":
         print(f"The server is at unix:{running.run_dir}/server.sock")
     if max(fabric.links.values()) > handle.HONEST_LINK_MBPS or len(fabric.vms) > handle.HONEST_VMS:

@@ -41,11 +41,11 @@ def routing(
         _show_scores(load_measurements(rescore), rescore)
         return
     parts = [only] if only else ["scale", "trials", "delays"]
-    if parts != ["scale"] and (reason := why_unavailable()):
-        raise UnavailableError(reason)
     results = Results("bench routing", out, (_MEASUREMENTS,))
     if "delays" in parts:
         results.check()
+    if parts != ["scale"] and (reason := why_unavailable()):
+        raise UnavailableError(reason)
     with server_beside() as ready, results.growing(print) as files:
         for trial, figures in _trials(ready(), parts):
             listed = ", ".join(f"{name} {round(value, 2):g}" for name, value in figures.items())

@@ -52,10 +52,8 @@ class Forecast:
         return Forecast(*(column.take(row, axis=-1) * found for column in vars(self).values()))
 
     def after(self, mbps: Floats, measured: Flags | bool = True) -> "Forecast":
-        miss, weight = (
-            (mbps - self.means) * measured,
-            measured / np.minimum(_MEMORIES, self.age + 1),
-        )
+        miss = (mbps - self.means) * measured
+        weight = measured / np.minimum(_MEMORIES, self.age + 1)
         means = (1 - weight) * self.means + weight * mbps
         errors = (
             self.errors + (np.abs(miss) - self.errors) * (measured & (self.age > 0)) / _ERROR_MEMORY

@@ -13,6 +13,7 @@ from fairhose.controller.demand import Estimates, Usage, estimate
 from fairhose.controller.grants import grants_for
 from fairhose.controller.keys import Keys, ends, find, pair_keys, take
 from fairhose.controller.limits import Limits, limits_for
+from fairhose.controller.refit import fit_floors
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
@@ -134,7 +135,7 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     granting = _routed_problem(topology, claims, routes, policy)
     if placed is not None and granting.shortfall_mbps(granting.floor) > 0:
         needed = routing.per_route(topology, placed, claims.src, claims.dst, granting.promised)
-        routes = routing.fit_floors(topology, placed, needed)
+        routes = fit_floors(topology, placed, needed)
         if routes is not placed:
             granting = _routed_problem(topology, claims, routes, policy)
     problem = granting

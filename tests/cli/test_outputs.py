@@ -80,8 +80,7 @@ def signal_after(monkeypatch, module, name, count, number):
         (("train", "steredeg", "--out=."), "steredeg-small-3.checkpoint"),
     ],
 )
-def test_a_users_file_is_named_before_the_work(fairhose, tmp_path, monkeypatch, command, name):
-    monkeypatch.setattr("fairhose.simulator.lab.finding.why_unavailable", lambda: None)
+def test_a_users_file_is_named_before_the_work(fairhose, tmp_path, command, name):
     (tmp_path / name).write_text("mine")
     printed = fairhose(*command, status=2)
     assert name in printed.err

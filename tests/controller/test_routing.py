@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fairhose.allocation.problem import build_problem
 from fairhose.controller import routing
+from fairhose.controller.refit import fit_floors
 from fairhose.fabric.generate import mixed_sample
 from fairhose.fabric.topology import Routes, Topology
 
@@ -47,7 +48,7 @@ def fitted(needed, spine_mbps):
     )
     src = np.arange(pairs, dtype=np.int32)
     routes = Routes(src, src + pairs, np.eye(len(spine_mbps))[np.zeros(pairs, int)])
-    return routes, routing.fit_floors(t, routes, np.array(needed, float))
+    return routes, fit_floors(t, routes, np.array(needed, float))
 
 
 @seeded
@@ -89,7 +90,7 @@ def test_fitting_floors_never_adds_overload_as_the_allocator_counts_it(seed, pre
     crossing = routing.host_pairs(t, demands.src, demands.dst)[1]
     mbps = crossing * pressure * t.uplink_mbps.sum() / max(2 * crossing.sum(), 1)
     needed = routing.per_route(t, routes, demands.src, demands.dst, mbps)
-    after = routing.fit_floors(t, routes, needed)
+    after = fit_floors(t, routes, needed)
     assert_installable(t, after)
     assert after is routes or overload(after, mbps) < overload(routes, mbps)
 

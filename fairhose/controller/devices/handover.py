@@ -1,7 +1,8 @@
 """Grants change hands safely: one rises only into room that the hosts have confirmed as free.
 
-The room is that of each VM's minimum, and of each link that admission covers. The links matter
-after a reload, while a host that does not answer may hold more than the new file allows.
+The room is that of each VM's minimum, of each host's link, and of each leaf's and pod's
+uplinks together. The links matter after a reload, while a host that does not answer may hold more
+than the new file allows.
 """
 
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from fairhose.controller import routing
+from fairhose.controller import refit, routing
 from fairhose.controller.gate.changes import Cause, Change, moves_between
 from fairhose.controller.gate.outlook import Models, Outlook
 from fairhose.controller.gate.verdicts import objectives_ms
@@ -166,7 +166,7 @@ def _pin(
 def warm_up(topology: Topology) -> None:
     """Compiles the kernels, so that the first failure does not wait for that."""
     routes, nothing = routing.no_routes(topology.planes), np.empty(0)
-    routing.warm_up(topology)
+    refit.warm_up(topology)
     _balance(routing.Trunks(topology, routes, nothing), nothing > 0, routes.share > 0)
 
 

@@ -10,6 +10,7 @@ from fairhose.allocation.promises import broken_promises
 from fairhose.controller import routing
 from fairhose.controller.gate.queues import FabricQueues
 from fairhose.controller.loop import Allocator, Policy, Question, State
+from fairhose.controller.refit import fit_floors
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats, Routes
@@ -87,7 +88,7 @@ class Models:
         if refit and problem.shortfall_mbps(problem.floor) > 0:
             pairs = problem.src, problem.dst, problem.promised
             needed = routing.per_route(state.usable, state.routes, *pairs)
-            state = replace(state, routes=routing.fit_floors(state.usable, state.routes, needed))
+            state = replace(state, routes=fit_floors(state.usable, state.routes, needed))
             problem = self.problem(state, state.routes)
         return Outlook(state, problem, self.allocation(state, state.routes, problem))
 

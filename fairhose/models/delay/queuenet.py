@@ -23,6 +23,7 @@ from fairhose.models.delay.graph import QueueGraph, build_graph
 from fairhose.queueing.network import Floats, Flows, Ints, Network
 
 _LEAST_LOSS = 1e-6
+_LONGEST_WAIT = 1e30  # in packet times: far outside the training, but finite in single precision
 _HOPS_AT_ONCE = 8192  # so that a large network's activations stay in the cache
 
 
@@ -133,7 +134,8 @@ class QueueNet(nn.Module):
 
         correction = self._correct_hops(queues, turns, features.hop_features(graph, state), edges)
         wait_s = state.queues["wait_bits"] / graph.links["rate_bps"][graph.queues["link"]]
-        expected_wait = edges.real(wait_s[graph.hop_queue] / problem.unit_s[graph.hop_flow])
+        hop_wait = wait_s[graph.hop_queue] / problem.unit_s[graph.hop_flow]
+        expected_wait = edges.real(np.minimum(hop_wait, _LONGEST_WAIT))
         wait = expected_wait * correction[:, 0].clamp(max=10).exp()
         flows = len(problem.fixed)
         delay = edges.real(problem.fixed) + _sum_into(flows, edges.hop_flow, wait)

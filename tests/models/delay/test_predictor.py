@@ -147,6 +147,14 @@ def test_any_valid_input_has_a_finite_answer(model, numbers, data):
     assert ((prediction.loss >= 0) & (prediction.loss <= 1)).all()
 
 
+def test_a_wait_beyond_single_precision_is_finite_and_reported(model):
+    network = Network.of([1e-9], buffer_packets=1e18, scheduler=Scheduler.PRIORITY, weights=[1, 1])
+    flows = Flows.of([1, 1, 0], [[0]] * 3, traffic_class=[0, 1, 1], packet_bits=[1, 1e18, 1])
+    prediction = model.predict(network, flows)
+    assert np.isfinite(prediction.delay_s).all()
+    assert prediction.outside
+
+
 def test_weights_of_another_model_are_refused():
     with pytest.raises(InputError, match="format is 'fairhose-steredeg-1'"):
         DelayModel(STEREDEG_WEIGHTS)
