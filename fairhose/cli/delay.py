@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fairhose.cli.groups import bench, delay, train
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 
 if TYPE_CHECKING:
     from fairhose.queueing.network import Floats
@@ -65,14 +65,14 @@ def predict(
     limit: Limit = None,
 ) -> None:
     """Print CSV sample,src,dst,delay, in seconds or in a DataNet folder's time units."""
-    from fairhose.experiments.delay_methods import load_method, naming, read_samples
+    from fairhose.experiments.delay_methods import load_method, read_samples
 
     samples = read_samples(dataset, traffic, routes, default_rate)
     method = load_method(model, weights)
     outside = 0
     for number, sample in enumerate(islice(samples, limit)):
         _print_notes(sample)
-        with naming(sample):
+        with errors_at(sample.place):
             prediction = method(sample)
         columns = {"delay": prediction.delay_s} | ({"loss": prediction.loss} if loss else {})
         _print_rows(number, sample, columns)
@@ -137,7 +137,7 @@ def simulate(
     limit: Limit = None,
 ) -> None:
     """Simulate packets, and print each path's delay, jitter, loss and percentiles as CSV."""
-    from fairhose.experiments.delay_methods import Simulator, as_prediction, naming, read_samples
+    from fairhose.experiments.delay_methods import Simulator, as_prediction, read_samples
     from fairhose.queueing.datanet.writing import DatanetWriter, check_writable
     from fairhose.queueing.simulation import PERCENTILES
 
@@ -151,7 +151,7 @@ def simulate(
             _print_notes(sample)
             if writer:
                 check_writable(sample)
-            with naming(sample):
+            with errors_at(sample.place):
                 seen = simulator.measure(sample, percentiles=True)
             columns = {"delay": as_prediction(sample, seen).delay_s}
             columns |= {"jitter": seen.jitter_s, "loss": seen.loss}

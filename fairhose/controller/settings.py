@@ -9,7 +9,7 @@ from fairhose.allocation.problem import Objective, checked_objective
 from fairhose.controller.devices.pipeline import TABLES, Layout
 from fairhose.controller.loop import Policy
 from fairhose.controller.places import RUN_DIR, agent_socket
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.fabric.admission import admit
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric
@@ -83,10 +83,8 @@ class Settings:
     def load_fabric(self, path: Path) -> Fabric:
         """Also refuses a fabric that this controller could not serve."""
         fabric = load_fabric(path)
-        try:
+        with errors_at(path):
             checked_topology(fabric.topology)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
         if not self.routed:
             evenly = replace(fabric, topology=fabric.topology.evenly_used())
             admit(evenly, f"{path}: with --next-table, which takes traffic to spread evenly")

@@ -1,13 +1,12 @@
 """The ways to get a sample's delays, behind one signature."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.fabric.units import parse_mbps
 from fairhose.queueing.datanet.reading import read_datanet
 from fairhose.queueing.formulas import predict_mm1k
@@ -97,17 +96,6 @@ def read_samples(
         raise InputError(f"{path}: give its folder, which also holds graphs/ and routings/")
     from fairhose.experiments.network_files.reading import read_network
 
-    try:
+    with errors_at("--default-rate"):
         default_bps = None if default_rate is None else parse_mbps(default_rate) * 1e6
-    except InputError as error:
-        raise InputError(f"--default-rate: {error}") from None
     return iter([read_network(path, traffic, routes, default_bps)])
-
-
-@contextmanager
-def naming(sample: Sample) -> Iterator[None]:
-    """Puts the sample's name on whatever is refused about it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{sample.place}: {error}") from None

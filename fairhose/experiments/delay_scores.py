@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.errors import InputError
-from fairhose.experiments.delay_methods import Method, naming
+from fairhose.errors import InputError, errors_at
+from fairhose.experiments.delay_methods import Method
 from fairhose.queueing.datanet.reading import read_datanet
 from fairhose.queueing.network import Floats, Ints, Scheduler, offered_load
 from fairhose.queueing.sample import Sample
@@ -72,7 +72,7 @@ def score(method: Method, samples: Iterable[Sample]) -> Scores:
     for sample in samples:
         assert sample.observed is not None
         began = time.process_time()
-        with naming(sample):
+        with errors_at(sample.place):
             prediction = method(sample)
         cpu_s += time.process_time() - began
         outside += bool(prediction.outside)

@@ -1,9 +1,6 @@
 """What slow and abandoned calls cost the quick callers of a real server."""
 
 import multiprocessing
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +15,7 @@ import numpy as np
 from fairhose.client import Client
 from fairhose.errors import UnavailableError
 from fairhose.experiments.processes import family, live_processes
+from fairhose.experiments.servers import server_process
 from fairhose.fabric.generate import sparse_sample
 from fairhose.proto import allocation, delay, transport
 from fairhose.queueing.network import Flows, Network, Scheduler
@@ -35,7 +33,7 @@ Calls = Sequence[grpc.Future]
 
 def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
     """Lines to print. The `lp` calls are abandoned two fifths of the way through the rounds."""
-    with _server() as (server, target), Client(target) as client:
+    with server_process() as (server, ready), Client(target := ready()) as client:
         callers = _quick_callers(client)
         yield f"Missed of {rounds} deadlines of {DEADLINE_S} s, median and longest ms"
         yield _row("", [f"{name:>22}" for name in callers])
@@ -76,20 +74,6 @@ def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
             took_s, live = time.monotonic() - began, live_processes()
         left = sum(member.pid in live for member in members)
         yield f"SIGTERM beside {LP_CALLS} lp calls: ended in {took_s:.2f} s, {left} processes left"
-
-
-@contextmanager
-def _server() -> Iterator[tuple[subprocess.Popen[bytes], str]]:
-    with tempfile.TemporaryDirectory() as folder:
-        target = f"unix:{folder}/server.sock"
-        serve = [sys.executable, "-P", "-m", "fairhose", "serve", "--listen", target]
-        command = ["setpriv", "--pdeathsig", "KILL", *serve]
-        with subprocess.Popen(command) as server, Client(target) as client:
-            try:
-                client.wait_ready(300)
-                yield server, target
-            finally:
-                server.kill()
 
 
 def _quick_callers(client: Client) -> dict[str, Callable[[], object]]:

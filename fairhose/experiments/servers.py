@@ -21,9 +21,16 @@ def server_inside() -> Iterator[str]:
 
 @contextmanager
 def server_beside() -> Iterator[Callable[[], str]]:
+    """`server_process`, for a caller that needs only the target."""
+    with server_process() as (_, ready):
+        yield ready
+
+
+@contextmanager
+def server_process() -> Iterator[tuple[subprocess.Popen[bytes], Callable[[], str]]]:
     """Starts a server in a process of its own, which ends with this one even after SIGKILL.
 
-    Yields a function that waits until the server is ready, and returns its target.
+    Yields the process, and a function that waits until the server is ready and returns its target.
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         target = f"unix:{folder}/server.sock"
@@ -48,7 +55,7 @@ def server_beside() -> Iterator[Callable[[], str]]:
             raise UnavailableError(f"the server did not start: {log.read()[-2000:]}")
 
         try:
-            yield ready
+            yield server, ready
         finally:
             server.kill()
             server.wait()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairhose.errors import InputError
-from fairhose.fabric.bookings import PlaneBookings, tier_mbps
+from fairhose.fabric.bookings import PlaneBookings, cut_off, tier_mbps
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Floats
 from fairhose.fabric.units import format_rate
@@ -54,7 +54,7 @@ def fullest_links(fabric: Fabric, exact_above: float = 0.0) -> list[Booking]:
 
 
 def admit(fabric: Fabric, source: str = "fabric") -> None:
-    if not fabric.topology.planes_alike and (apart := PlaneBookings(fabric.topology).cut_off()):
+    if not fabric.topology.planes_alike and (apart := cut_off(fabric.topology)):
         tenant, one, other = apart
         raise InputError(
             f"{source}: oversold: no path joins {fabric.leaves[one]} and {fabric.leaves[other]}, "

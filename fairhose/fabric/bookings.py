@@ -47,18 +47,36 @@ def tier_mbps(topology: Topology) -> tuple[Floats, Floats, Floats]:
     )
 
 
+def cut_off(topology: Topology) -> tuple[int, int, int] | None:
+    """A tenant with minimums on two leaves that no plane joins, and those leaves."""
+    t = topology
+    tenant, leaf, _ = Minimums.of(t, t.host_leaf[t.vm_host])
+    every = np.arange(len(t.leaf_pod), dtype=np.int32)
+    for one in np.unique(leaf):
+        apart = ~t.plane_mbps(np.full_like(every, one), every).any(axis=1) & (every != one)
+        if apart.any() and (rows := apart[leaf] & np.isin(tenant, tenant[leaf == one])).any():
+            return int(tenant[rows][0]), int(one), int(leaf[rows][0])
+    return None
+
+
 class PlaneBookings:
     """For the single links of an uneven fabric, where the load depends on who talks to whom.
 
-    Leaves of one pod with the same uplinks are of one kind, and so are planes with the same links.
-    Each kind is worked out once.
+    Leaves of one pod with the same uplinks are of one kind. Each kind of leaf, and each bundle of
+    planes, is worked out once.
     """
 
     def __init__(self, topology: Topology) -> None:
         self.topology = t = topology
         self.vm_leaf = t.host_leaf[t.vm_host]
-        self.example, self.leaf_kind = _kinds(np.column_stack([t.leaf_pod, t.uplink_mbps]))
-        self.planes, self.plane_kind = _kinds(np.concatenate([t.uplink_mbps, t.core_mbps]).T)
+        leaves = np.column_stack([t.leaf_pod, t.uplink_mbps])
+        _, example, kind = np.unique(leaves, axis=0, return_index=True, return_inverse=True)
+        self.example, self.leaf_kind = example.astype(np.int32), kind.ravel().astype(np.int32)
+        bundles = t.bundles()
+        self.planes = [planes[0] for planes in bundles]  # one of each
+        self.bundle_of = np.empty(t.planes, np.intp)
+        for bundle, planes in enumerate(bundles):
+            self.bundle_of[planes] = bundle
         self.minimums = Minimums.of(t, self.leaf_kind[self.vm_leaf])
 
     def uplink_mbps(self) -> Floats:
@@ -77,7 +95,7 @@ class PlaneBookings:
                 order = np.lexsort((-share, tenant[rows]))
                 taken = room[order].cumsum() - room[order] - of_earlier_tenants
                 booked[leaf, plane] = share[order] @ np.clip(sent - taken, 0, room[order])
-        return booked[:, self.plane_kind]
+        return booked[:, self.bundle_of]
 
     def core_mbps(self, exact_above: float = 0.0) -> Floats:
         """[pods, planes]. Several leaves compete for the same receivers, which takes an LP.
@@ -98,28 +116,11 @@ class PlaneBookings:
                 if booked[pod, plane] > max(least[plane], fullest * rates[plane]):
                     booked[pod, plane] = _heaviest(src, dst, shares[:, plane], mbps)
                 fullest = max(fullest, booked[pod, plane] / rates[plane])
-        return booked[:, self.plane_kind]
-
-    def cut_off(self) -> tuple[int, int, int] | None:
-        """A tenant with minimums on two leaves that no plane joins, and those leaves."""
-        t = self.topology
-        tenant, leaf, _ = Minimums.of(t, self.vm_leaf)
-        every = np.arange(len(t.leaf_pod), dtype=np.int32)
-        for one in np.unique(leaf):
-            apart = ~t.plane_mbps(np.full_like(every, one), every).any(axis=1) & (every != one)
-            if apart.any() and (rows := apart[leaf] & np.isin(tenant, tenant[leaf == one])).any():
-                return int(tenant[rows][0]), int(one), int(leaf[rows][0])
-        return None
+        return booked[:, self.bundle_of]
 
     def _shares(self, src_kind: NDArray[np.integer], dst_kind: NDArray[np.integer]) -> Floats:
-        """[n, kinds of plane]: the default spread's share for one plane of each kind."""
+        """[n, bundles]: the default spread's share for one plane of each bundle."""
         return self.topology.spread(self.example[src_kind], self.example[dst_kind])[:, self.planes]
-
-
-def _kinds(rows: Floats) -> tuple[Indices, Indices]:
-    """One row of each kind, and the kind of each row."""
-    _, example, kind = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    return example.astype(np.int32), kind.ravel().astype(np.int32)
 
 
 def _same_tenant(

@@ -86,10 +86,7 @@ def trace_paths(
 
 def _bundled(topology: Topology) -> Topology:
     """The same fabric with one plane for each bundle."""
-    alike: dict[bytes, list[int]] = {}
-    for plane, mbps in enumerate(np.concatenate([topology.uplink_mbps, topology.core_mbps]).T):
-        alike.setdefault(mbps.tobytes(), []).append(plane)
-    first, count = np.array([(planes[0], len(planes)) for planes in alike.values()]).T
+    first, count = np.array([(planes[0], len(planes)) for planes in topology.bundles()]).T
     uplinks, core = (mbps[:, first] * count for mbps in (topology.uplink_mbps, topology.core_mbps))
     return replace(topology, uplink_mbps=uplinks, core_mbps=core)
 

@@ -4,12 +4,11 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairhose.errors import InputError
-from fairhose.fabric.text import read_text
+from fairhose.fabric.text import canonical, read_text
 
 MAX_FILE_MIB = 512
 
@@ -56,7 +55,7 @@ class Table:
     def __init__(self, path: Path | str, columns: Sequence[str]) -> None:
         self.path = path
         self.columns = columns
-        self.text = unicodedata.normalize("NFC", read_text(path, MAX_FILE_MIB))
+        self.text = canonical(read_text(path, MAX_FILE_MIB))
         self.find_header(columns)
 
     def find_header(self, columns: Sequence[str]) -> None:

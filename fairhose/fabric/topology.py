@@ -34,10 +34,16 @@ class Topology:
     def planes(self) -> int:
         return self.uplink_mbps.shape[1]
 
+    def bundles(self) -> list[list[int]]:
+        """The planes in groups that have the same rates, which the default spread uses evenly."""
+        alike: dict[bytes, list[int]] = {}
+        for plane, mbps in enumerate(np.concatenate([self.uplink_mbps, self.core_mbps]).T):
+            alike.setdefault(mbps.tobytes(), []).append(plane)
+        return list(alike.values())
+
     @property
     def planes_alike(self) -> bool:
-        """Whether each switch has the same rate in every plane, so that the spread is even."""
-        return all((mbps == mbps[:, :1]).all() for mbps in (self.uplink_mbps, self.core_mbps))
+        return len(self.bundles()) == 1
 
     @cached_property
     def digest(self) -> str:

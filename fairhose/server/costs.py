@@ -52,7 +52,8 @@ def allocation_cost(
     solver: str, topology: Topology, demands: Demands, routes: Routes | None
 ) -> Cost:
     """`topology` has been checked. For the price solvers this makes no pass over the pairs."""
-    pairs, planes = len(demands.src), _distinct_planes(topology, routes)
+    pairs = len(demands.src)
+    planes = len(topology.bundles()) if routes is None else topology.planes
     leaves, pods = len(topology.leaf_pod), len(topology.core_mbps)
     links = 2 * (len(topology.vm_host) + len(topology.host_leaf) + (leaves + pods) * planes)
     per_plane = 4 if pods > 1 else 2  # links between switches on a path
@@ -77,14 +78,6 @@ def delay_cost(network: Network, candidates: Sequence[Flows]) -> Cost:
     each = [_prediction_bytes(network, flows) for flows in candidates]
     memory = 2 * array_bytes(network, *candidates) + max(each, default=0)
     return Cost(_CALL + memory, sum(each) * _OTHER_S_PER_BYTE + len(each) * _CANDIDATE_S)
-
-
-def _distinct_planes(topology: Topology, routes: Routes | None) -> int:
-    """Without routes, planes that have the same rates count as one."""
-    if routes is not None:
-        return topology.planes
-    rates = np.concatenate([topology.uplink_mbps, topology.core_mbps])
-    return len({plane.tobytes() for plane in rates.T})
 
 
 def _planes_crossed(

@@ -3,14 +3,14 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 
 Attributes = Mapping[str, Any]
 _Choice = TypeVar("_Choice", bound=IntEnum)
@@ -132,15 +132,6 @@ def misspelt(name: str, known: Iterable[str]) -> str | None:
     """Other tools add names of their own, so only a near miss of ours is an error."""
     close = difflib.get_close_matches(name.lower()[:64], known, 1, 0.8)
     return f"unknown name {name[:64]!r}; did you mean {close[0]!r}?" if close else None
-
-
-@contextmanager
-def errors_at(place: object) -> Iterator[None]:
-    """Puts the place before whatever is refused."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def about_link(tail: str, head: str) -> AbstractContextManager[None]:

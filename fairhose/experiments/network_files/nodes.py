@@ -1,6 +1,5 @@
 """The names of a graph's nodes, as traffic and routes give them and as results show them."""
 
-import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -8,6 +7,7 @@ import networkx as nx
 
 from fairhose.errors import InputError
 from fairhose.fabric.document import unknown
+from fairhose.fabric.text import canonical
 
 
 class Nodes:
@@ -53,4 +53,4 @@ class Nodes:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
+    return "" if value is None else canonical(str(value)).strip()

@@ -6,8 +6,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from fairhose.errors import InputError
-from fairhose.experiments.network_files.attributes import errors_at
+from fairhose.errors import InputError, errors_at
 from fairhose.experiments.network_files.graphs import read_graph
 from fairhose.experiments.network_files.links import build_network
 from fairhose.experiments.network_files.nodes import Nodes

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 
 import networkx as nx
 
-from fairhose.errors import InputError
-from fairhose.experiments.network_files.attributes import errors_at, number
+from fairhose.errors import InputError, errors_at
+from fairhose.experiments.network_files.attributes import number
 
 SIGNATURE = "?SNDlib native format"
 # Link attributes, in Mbit/s. A module is capacity that a design may buy for the link.

@@ -1,7 +1,6 @@
 """The flows on a graph: a CSV list, a CSV matrix, or the demands of an SNDlib or TopoHub file."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from fairhose.experiments.network_files.graphs import MAX_GRAPH_MIB
 from fairhose.experiments.network_files.nodes import Nodes
 from fairhose.experiments.network_files.xml_file import read_xml
 from fairhose.fabric.table import Table, column_name
+from fairhose.fabric.text import canonical
 from fairhose.queueing.network import MAX_CLASSES, MTU_BITS, Source
 
 MAX_FLOWS = 500_000
@@ -66,7 +66,7 @@ def demand_flows(
 
     def position(name: str) -> int:
         try:
-            return nodes.position(id_mark + unicodedata.normalize("NFC", name))
+            return nodes.position(id_mark + canonical(name))
         except InputError as error:
             raise InputError(f"{path}: in the demands: {error}") from None
 

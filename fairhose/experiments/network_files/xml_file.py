@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 from xml.parsers import expat
 
 from fairhose.errors import InputError
+from fairhose.fabric.text import read_bytes
 
 
 def read_xml(path: Path, limit_mib: int) -> ElementTree.Element:
@@ -12,13 +13,7 @@ def read_xml(path: Path, limit_mib: int) -> ElementTree.Element:
         if subset:
             raise ValueError("entity and other declarations are not accepted")
 
-    try:
-        with open(path, "rb") as file:
-            data = file.read((limit_mib << 20) + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(data) > limit_mib << 20:
-        raise InputError(f"{path}: larger than the limit of {limit_mib} MiB")
+    data = read_bytes(path, limit_mib)
     guard = expat.ParserCreate()
     guard.StartDoctypeDeclHandler = check_doctype
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.queueing.datanet import DELAY_CAP
 from fairhose.queueing.datanet.archive import find_archives, read_archive, read_side_file, text
 from fairhose.queueing.datanet.graphs import Graph, parse_graph, parse_routing, with_link_rates
@@ -44,10 +44,8 @@ def read_datanet(folder: Path | str, labels: bool = False) -> Iterator[Sample]:
                 raise InputError(f"{archive}: {name} is missing or empty (at sample {number})")
         for row in range(max(len(files[INPUTS]), len(files[TRAFFIC]))):
             place = f"{archive}: sample {number}"
-            try:
+            with errors_at(place):
                 sample = _sample(archive.parent, place, _lines_at(files, row), graph_named)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
             yield sample
             number += 1
 
@@ -61,10 +59,8 @@ def _lines_at(files: dict[str, list[bytes]], row: int) -> dict[str, str]:
 
 def _graph(folder: Path, name: str) -> Graph:
     content = read_side_file(folder, "graphs", name)
-    try:
+    with errors_at(f"graphs/{name}"):
         return parse_graph(content)
-    except InputError as error:
-        raise InputError(f"graphs/{name}: {error}") from None
 
 
 def _sample(
@@ -78,10 +74,8 @@ def _sample(
     graph, routing = graph_named(folder, names[1]), read_side_file(folder, "routings", names[2])
     if len(names) == 4:
         rates = read_side_file(folder, "links_bw", names[3])
-        try:
+        with errors_at(f"links_bw/{names[3]}"):
             graph = with_link_rates(graph, rates)
-        except InputError as error:
-            raise InputError(f"links_bw/{names[3]}: {error}") from None
     demands = parse_traffic(lines[TRAFFIC], graph.nodes)
     paths, pair = [], ""
     try:
