@@ -79,7 +79,7 @@ class Client:
     ) -> Allocation:
         """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds."""
         topology = fabric.topology if isinstance(fabric, Fabric) else fabric
-        request = wire.Request(topology, demands, routes, objective, solver, headroom, prices)
+        request = wire.WireRequest(topology, demands, routes, objective, solver, headroom, prices)
         with self._calling():
             allocation = wire.decode_allocation(self._exchange(request, topology.digest, timeout_s))
         if len(allocation.rate) != len(demands.src):
@@ -122,7 +122,7 @@ class Client:
             raise UnavailableError(f"the server at {self.target} did not answer for every flow")
         return predictions
 
-    def _exchange(self, request: wire.Request, digest: str, timeout_s: float) -> bytes:
+    def _exchange(self, request: wire.WireRequest, digest: str, timeout_s: float) -> bytes:
         """Names the topology by its digest, and sends it whole if the server does not know that.
 
         The second try goes to the next replica, so the one that asked may never be told. Each
@@ -165,7 +165,7 @@ def _call(
     return method(request, timeout=timeout_s, metadata=((REQUEST_BYTES_KEY, str(len(request))),))
 
 
-def _within_limit(request: wire.Request) -> bytes:
+def _within_limit(request: wire.WireRequest) -> bytes:
     data = wire.encode_request(request)
     if len(data) > MAX_MESSAGE_BYTES:
         raise InputError(

@@ -8,7 +8,7 @@ import pytest
 from fairhose.controller.overrides import Overrides
 from fairhose.fabric.files import load_fabric
 from fairhose.models.prices.rule import load_rule
-from fairhose.simulator.scenario_file import load_scenario
+from fairhose.simulator.scenario.files import load_scenario
 
 VERSION_1 = "8c49464"
 

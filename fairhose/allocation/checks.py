@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.allocation.passes import kernel
+from fairhose.allocation.kernels import kernel
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
 

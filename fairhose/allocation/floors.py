@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairhose.allocation.passes import in_turn, kernel
+from fairhose.allocation.kernels import in_turn, kernel
 from fairhose.fabric.paths import Numbers
 from fairhose.fabric.topology import Floats
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fairhose.allocation import passes
-from fairhose.allocation.contest import find_contest
+from fairhose.allocation import kernels
 from fairhose.allocation.problem import Allocation, Objective, Problem
 from fairhose.allocation.repair import fill
+from fairhose.allocation.residual import find_residual
 from fairhose.allocation.solve import settle
 from fairhose.fabric.topology import Floats
 
@@ -14,13 +14,13 @@ def allocate_greedily(
     problem: Problem, objective: Objective, prices: Floats | None, deadline_s: float
 ) -> Allocation:
     """Under `fair`, each pair first gets its weight's share of its most crowded link."""
-    contest = find_contest(problem)
-    extra = np.zeros(len(contest.room))
+    residual = find_residual(problem)
+    extra = np.zeros(len(residual.room))
     if objective == "fair":
-        per_weight = passes.path_min(contest.paths, contest.spare / contest.link_weight, False)
-        np.multiply(contest.weight, per_weight, out=extra, where=contest.room > 0)
-        extra = np.minimum(extra, contest.room)
-    crowding = passes.path_sum(contest.paths, 1 - contest.spare / contest.offered)
-    free = contest.spare - passes.link_load(contest.paths, extra)
-    fill(contest, extra, free, np.argsort(crowding).astype(np.uint32))
+        per_weight = kernels.path_min(residual.paths, residual.spare / residual.link_weight, False)
+        np.multiply(residual.weight, per_weight, out=extra, where=residual.room > 0)
+        extra = np.minimum(extra, residual.room)
+    crowding = kernels.path_sum(residual.paths, 1 - residual.spare / residual.offered)
+    free = residual.spare - kernels.link_load(residual.paths, extra)
+    fill(residual, extra, free, np.argsort(crowding).astype(np.uint32))
     return settle(problem, objective, problem.floor + extra, prices, "greedy")

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from fairhose.allocation import passes
+from fairhose.allocation import kernels
 from fairhose.allocation.checks import checked_demands, checked_routes, checked_topology
 from fairhose.allocation.floors import hose_floors, split_minimums
 from fairhose.errors import InputError
@@ -43,11 +43,11 @@ class Problem:
 
     def link_load(self, per_pair: Floats) -> Floats:
         """For each link, the sum over its pairs of value times fraction."""
-        return passes.link_load(self.paths, _vector(per_pair, len(self.demand), "pair"))
+        return kernels.link_load(self.paths, _vector(per_pair, len(self.demand), "pair"))
 
     def path_min(self, per_link: Floats) -> Floats:
         """For each pair, the least value among the links that it crosses."""
-        return passes.path_min(self.paths, _vector(per_link, len(self.capacity), "link"), False)
+        return kernels.path_min(self.paths, _vector(per_link, len(self.capacity), "link"), False)
 
     def value(self, rate: Floats, objective: Objective) -> float:
         """The objective. Under `fair`, a pair without a rate counts as one bit per second."""
@@ -136,15 +136,15 @@ def _vm_weights(vm_min: Floats) -> Floats:
 
 def _fit_floors(paths: Paths, promised: Floats, link_mbps: Floats) -> tuple[Floats, Floats]:
     """Floors that the links can carry, and their load."""
-    load = passes.link_load(paths, promised)
+    load = kernels.link_load(paths, promised)
     if (load <= link_mbps * (1 + ROUNDING)).all():
         return promised, load
     # Pairs that are cut off go first, so that they do not shrink the floors of others.
-    floor = promised * (passes.path_min(paths, link_mbps, False) > 0)
-    load = passes.link_load(paths, floor)
+    floor = promised * (kernels.path_min(paths, link_mbps, False) > 0)
+    load = kernels.link_load(paths, floor)
     fits = np.divide(link_mbps, load, out=np.ones(len(load)), where=load > link_mbps)
-    floor *= passes.path_min(paths, fits, False)
-    return floor, passes.link_load(paths, floor)
+    floor *= kernels.path_min(paths, fits, False)
+    return floor, kernels.link_load(paths, floor)
 
 
 def _vector(values: Floats, size: int, item: str) -> Floats:

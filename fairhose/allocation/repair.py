@@ -2,36 +2,36 @@
 
 import numpy as np
 
-from fairhose.allocation import passes
-from fairhose.allocation.contest import Contest
-from fairhose.allocation.passes import kernel
+from fairhose.allocation import kernels
+from fairhose.allocation.kernels import kernel
 from fairhose.allocation.problem import ROUNDING
+from fairhose.allocation.residual import Residual
 from fairhose.fabric.paths import Numbers, Paths
 from fairhose.fabric.topology import Flags, Floats
 
 
-def repair(contest: Contest, extra: Floats, load: Floats, growth: float) -> Floats:
+def repair(residual: Residual, extra: Floats, load: Floats, growth: float) -> Floats:
     """Scales each pair down by its most overloaded link, and hands out what that frees.
 
     `extra` lies between 0 and the room, and `load` is its load. So that the first pairs in line
     do not take all that is freed, each may first add only `growth` of its rate.
     """
-    fitted, load = _scale_down(contest.paths, extra, contest.spare / load.clip(contest.spare))
-    free, order = contest.spare - load, np.arange(len(extra), dtype=np.uint32)
+    fitted, load = _scale_down(residual.paths, extra, residual.spare / load.clip(residual.spare))
+    free, order = residual.spare - load, np.arange(len(extra), dtype=np.uint32)
     if growth:
-        order = fill(contest, fitted, free, order, growth)
-    fill(contest, fitted, free, order)
+        order = fill(residual, fitted, free, order, growth)
+    fill(residual, fitted, free, order)
     return fitted
 
 
 def fill(
-    contest: Contest, extra: Floats, free: Floats, order: Numbers, growth: float = np.inf
+    residual: Residual, extra: Floats, free: Floats, order: Numbers, growth: float = np.inf
 ) -> Numbers:
     """Raises pairs in `order` out of `free`, in place. Returns those that could rise further."""
-    full = ROUNDING * contest.capacity
-    is_open = passes.segment_min(contest.paths, free - full, False) > 0
+    full = ROUNDING * residual.capacity
+    is_open = kernels.segment_min(residual.paths, free - full, False) > 0
     return _fill(
-        contest.paths, contest.floor, contest.room, extra, free, full, is_open, order, growth
+        residual.paths, residual.floor, residual.room, extra, free, full, is_open, order, growth
     )
 
 
@@ -39,17 +39,17 @@ def fill(
 def _scale_down(paths: Paths, extra: Floats, fits: Floats) -> tuple[Floats, Floats]:
     """The pairs' new rates, and the links' load."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
-    least = passes.segment_min(paths, fits, False)
+    least = kernels.segment_min(paths, fits, False)
     fitted, load = np.empty(len(extra)), np.zeros(len(least))
     for turn in range(len(extra)):
-        pair = passes.in_turn(turn, len(extra))
+        pair = kernels.in_turn(turn, len(extra))
         h, k, t = head[pair], trunk[pair], tail[pair]
         rate = fitted[pair] = extra[pair] * min(least[h], least[k], least[t], 1.0)
         load[h] += rate
         load[t] += rate
         if k:
             load[k] += rate
-    return fitted, passes.link_sum(paths, load)
+    return fitted, kernels.link_sum(paths, load)
 
 
 @kernel

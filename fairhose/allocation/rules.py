@@ -5,7 +5,8 @@ A link reads its signals, which have no unit, and a rule turns them into three g
     price += unit * (gain[0] * pressure + gain[1] * last pressure) + gain[2] * last move
 
 Load is not smooth in price, since pairs stop at floors and ceilings, and Newton steps can cycle
-around such a kink. So a link that overshoots is put on a leash, which doubles while it does not.
+around such a kink. So a link that overshoots gets a bound on its step, which doubles while it
+does not.
 """
 
 import itertools
@@ -16,8 +17,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.allocation.markets import TINY, Market, Response
-from fairhose.allocation.passes import kernel
+from fairhose.allocation.kernels import kernel
+from fairhose.allocation.objectives import TINY, Response, Utility
 from fairhose.allocation.problem import Objective
 from fairhose.fabric.topology import Floats
 
@@ -40,7 +41,8 @@ WARM = 12  # 1 if the prices came from the last interval
 SIGNALS, GAINS = 13, 3
 
 MOST_FALL, MOST_RISE = 0.9, 8.0  # of a price in one round, in units
-LEASH_GROWTH, LEASH_GIVE = 2.0, 1e-3  # a leash always allows this much of the wanted move
+STEP_BOUND_GROWTH = 2.0
+STEP_BOUND_GIVE = 1e-3  # the bound always allows this much of the wanted move
 OPPOSED, LEAST_TRUST = -0.7, 1e-6  # an agreement below the first costs a link trust
 QUIET = 1e-12  # squared pressures below this are rounding
 
@@ -57,41 +59,41 @@ class _Links(NamedTuple):
     prices: Floats
     move: Floats
     excess: Floats  # the last round's load over the spare capacity
-    leash: Floats  # the largest move allowed
+    step_bound: Floats  # the largest move allowed
 
 
 class Pricing:
     """The links' side of the price rounds."""
 
     def __init__(
-        self, market: Market, gains: Callable[[Table], Table], prices: Floats, warm: bool
+        self, utility: Utility, gains: Callable[[Table], Table], prices: Floats, warm: bool
     ) -> None:
-        self._market, self._gains = market, gains
-        self._signals = opening_signals(market, warm)
-        self._slacks = leash_slacks(market.leash)
+        self._utility, self._gains = utility, gains
+        self._signals = opening_signals(utility, warm)
+        self._slacks = step_bound_slacks(utility.step_bound)
         move, excess = np.zeros((2, len(prices)))
         self._links = _Links(prices.copy(), move, excess, np.full(len(prices), np.inf))
         self.prices = self._links.prices
 
     def advance(self, response: Response) -> None:
         """Moves `prices`, in place."""
-        contest, signals = self._market.contest, self._signals
+        residual, signals = self._utility.residual, self._signals
         _observe(
-            self._links, signals, response, contest.spare, contest.capacity, self._market.scale
+            self._links, signals, response, residual.spare, residual.capacity, self._utility.scale
         )
         _step(self._links, response.unit, signals, self._gains(signals), next(self._slacks))
 
 
-def leash_slacks(final: float) -> Iterator[float]:
+def step_bound_slacks(final: float) -> Iterator[float]:
     """How much of its last move a link may take back after it overshot. Early rounds are free."""
     return (final + 4 * 0.82**number for number in itertools.count(1))
 
 
-def opening_signals(market: Market, warm: bool) -> Table:
-    contest = market.contest
-    signals = np.zeros((SIGNALS, len(contest.spare)), np.float32)
-    signals[FIT] = contest.spare / contest.offered
-    signals[SPARSITY] = (1 + contest.link_pairs) ** -0.25
+def opening_signals(utility: Utility, warm: bool) -> Table:
+    residual = utility.residual
+    signals = np.zeros((SIGNALS, len(residual.spare)), np.float32)
+    signals[FIT] = residual.spare / residual.offered
+    signals[SPARSITY] = (1 + residual.link_pairs) ** -0.25
     signals[WARM] = warm
     return signals
 
@@ -173,15 +175,15 @@ def _observe(
 @kernel
 def _step(links: _Links, unit: Floats, signals: Table, gains: Table, slack: float) -> None:
     """Prices stay finite and never negative, and do not move where a gain is not a number."""
-    prices, move, _, leash = links
+    prices, move, _, step_bound = links
     for link in range(len(prices)):
         now, last = signals[PRESSURE, link], signals[LAST_PRESSURE, link]
         change = unit[link] * (gains[0, link] * now + gains[1, link] * last)
         change += gains[2, link] * move[link]
         change = change if np.isfinite(change) else 0.0
         overshot = (now * last < 0) & (move[link] != 0)
-        length = slack * abs(move[link]) if overshot else LEASH_GROWTH * leash[link]
-        length = min(max(length, LEASH_GIVE * abs(change)), MOST_RISE * unit[link])
+        length = slack * abs(move[link]) if overshot else STEP_BOUND_GROWTH * step_bound[link]
+        length = min(max(length, STEP_BOUND_GIVE * abs(change)), MOST_RISE * unit[link])
         change = min(max(change, -length, -MOST_FALL * unit[link]), length)
         moved = min(max(prices[link] + change, 0.0), 1e50)
-        move[link], prices[link], leash[link] = moved - prices[link], moved, length
+        move[link], prices[link], step_bound[link] = moved - prices[link], moved, length

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fairhose.allocation import passes
-from fairhose.allocation.contest import Contest, find_contest
-from fairhose.allocation.markets import MARKETS, Market
+from fairhose.allocation import kernels
+from fairhose.allocation.objectives import UTILITIES, Utility
 from fairhose.allocation.problem import (
     OBJECTIVES,
     Allocation,
@@ -18,6 +17,7 @@ from fairhose.allocation.problem import (
     build_problem,
     checked_objective,
 )
+from fairhose.allocation.residual import Residual, find_residual
 from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 
@@ -47,36 +47,36 @@ def allocate(
     `before_round` may raise, to abandon the work.
     """
     stop = time.monotonic() + deadline_s
-    market_type, contest = MARKETS[checked_objective(objective)], find_contest(problem)
-    if not contest.paths.links:
-        return _answer(problem, contest, contest.room, np.zeros(0), 0.0, 0, rule.name)
-    market = market_type(contest)
-    prices = _carried_over(prices, market)
-    pricing = _open(market, rule, objective, prices)
-    target = market.target if target_gap is None else target_gap
-    trigger = market.first_try * target
+    utility_type, residual = UTILITIES[checked_objective(objective)], find_residual(problem)
+    if not residual.paths.links:
+        return _answer(problem, residual, residual.room, np.zeros(0), 0.0, 0, rule.name)
+    utility = utility_type(residual)
+    prices = _carried_over(prices, utility)
+    pricing = _open(utility, rule, objective, prices)
+    target = utility.target if target_gap is None else target_gap
+    trigger = utility.first_try * target
     solver, least, progressed = rule.name, math.inf, 0
     provisional = rule is not FIXED_RULE or prices is not None
 
     for rounds in itertools.count(1):
         before_round()
-        response = market.respond(pricing.prices)
-        likely_gap = market.likely_gap
+        response = utility.respond(pricing.prices)
+        likely_gap = utility.likely_gap
         last = rounds >= most_rounds or time.monotonic() >= stop
-        if (likely_gap <= trigger or last) and market.gap > target:
-            market.settle(market.extra, response.load)
-            trigger = likely_gap * market.retry
-        if market.gap <= target or last:
+        if (likely_gap <= trigger or last) and utility.gap > target:
+            utility.settle(utility.extra, response.load)
+            trigger = likely_gap * utility.retry
+        if utility.gap <= target or last:
             break
         if likely_gap < _PROGRESS * least:
             least, progressed = likely_gap, rounds
         if provisional and rounds - progressed >= _PATIENCE + rounds // 2:
             provisional = False
             solver = rule.name if rule is FIXED_RULE else f"{rule.name}+{FIXED_RULE.name}"
-            pricing = _open(market, FIXED_RULE, objective, None)
+            pricing = _open(utility, FIXED_RULE, objective, None)
         else:
             pricing.advance(response)
-    return _answer(problem, contest, market.repaired, pricing.prices, market.gap, rounds, solver)
+    return _answer(problem, residual, utility.repaired, pricing.prices, utility.gap, rounds, solver)
 
 
 def settle(
@@ -87,16 +87,16 @@ def settle(
     solver: str,
 ) -> Allocation:
     """Puts another solver's rates, whatever they hold, through the same repair and bound."""
-    market_type, contest = MARKETS[checked_objective(objective)], find_contest(problem)
-    if not contest.paths.links:
-        return _answer(problem, contest, contest.room, np.zeros(0), 0.0, 0, solver)
-    market = market_type(contest)
-    proof = _carried_over(prices, market)
-    proof = market.opening_prices if proof is None else proof
-    market.respond(proof)
-    extra = np.clip(np.nan_to_num(rate - problem.floor), 0, contest.room)
-    market.settle(extra, passes.link_load(contest.paths, extra))
-    return _answer(problem, contest, market.repaired, proof, market.gap, 0, solver)
+    utility_type, residual = UTILITIES[checked_objective(objective)], find_residual(problem)
+    if not residual.paths.links:
+        return _answer(problem, residual, residual.room, np.zeros(0), 0.0, 0, solver)
+    utility = utility_type(residual)
+    proof = _carried_over(prices, utility)
+    proof = utility.opening_prices if proof is None else proof
+    utility.respond(proof)
+    extra = np.clip(np.nan_to_num(rate - problem.floor), 0, residual.room)
+    utility.settle(extra, kernels.link_load(residual.paths, extra))
+    return _answer(problem, residual, utility.repaired, proof, utility.gap, 0, solver)
 
 
 def solver_of(rule: Rule, before_round: Callable[[], None] = lambda: None) -> Solver:
@@ -130,25 +130,25 @@ def warm_up(solver: Solver | None = None) -> None:
         (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)
 
 
-def _open(market: Market, rule: Rule, objective: Objective, prices: Floats | None) -> Pricing:
-    gains = rule.start(objective, len(market.scale))
+def _open(utility: Utility, rule: Rule, objective: Objective, prices: Floats | None) -> Pricing:
+    gains = rule.start(objective, len(utility.scale))
     if prices is None:
-        return Pricing(market, gains, market.opening_prices, warm=False)
-    return Pricing(market, gains, prices, warm=True)
+        return Pricing(utility, gains, utility.opening_prices, warm=False)
+    return Pricing(utility, gains, prices, warm=True)
 
 
-def _carried_over(prices: Floats | None, market: Market) -> Floats | None:
+def _carried_over(prices: Floats | None, utility: Utility) -> Floats | None:
     """Earlier prices of the contested links, if they can be prices of this problem."""
-    contested = market.contest.contested
+    contested = utility.residual.contested
     if prices is None or np.shape(prices) != contested.shape:
         return None
     kept = np.asarray(prices, np.float64)[contested]
-    return kept if kept.any() and ((kept >= 0) & (kept <= 1e9 * market.scale)).all() else None
+    return kept if kept.any() and ((kept >= 0) & (kept <= 1e9 * utility.scale)).all() else None
 
 
 def _answer(
     problem: Problem,
-    contest: Contest,
+    residual: Residual,
     extra: Floats,
     prices: Floats,
     gap: float,
@@ -158,5 +158,5 @@ def _answer(
     rate = problem.floor + extra
     np.minimum(rate, problem.demand, out=rate)
     every_price = np.zeros(len(problem.capacity))
-    every_price[contest.contested] = prices
+    every_price[residual.contested] = prices
     return Allocation(rate, every_price, gap, rounds, problem.shortfall_mbps(rate), solver)

@@ -127,7 +127,7 @@ def serve(
 
 
 def _print_rates(fabric: "Fabric", demands: "Demands", rate: "Floats") -> None:
-    from fairhose.fabric.table import csv_text
+    from fairhose.formats.table import csv_text
 
     names = [csv_text(name) for name in fabric.vms]
     rows = csv.writer(sys.stdout, lineterminator="\n")

@@ -27,7 +27,7 @@ def train_allocator(
     from fairhose.models.prices import training
 
     _require_folder_of(out)
-    training.train(training.Plan(steps=steps, seed=seed, device=device), out, _say)
+    training.train(training.TrainingSettings(steps=steps, seed=seed, device=device), out, _say)
 
 
 @train.command("prices")
@@ -37,7 +37,7 @@ def train_prices(
 ) -> None:
     """Tune the constants of the fixed price rule, and print them."""
     from fairhose.allocation.problem import OBJECTIVES
-    from fairhose.experiments.allocation_tuning import tune
+    from fairhose.allocation.tuning import tune
 
     for objective in OBJECTIVES:
         _say(f"{objective}: {tune(objective, problems, generations, _say)}")
@@ -60,7 +60,7 @@ def train_gperfisol(
     from fairhose.models.gperfisol import training
 
     _require_folder_of(out)
-    plan = training.Plan(size, graphs, engine, epochs, seed, device)
+    plan = training.ExperimentSettings(size, graphs, engine, epochs, seed, device)
     for name, figure in training.experiment(plan, labels, out, _say).items():
         _say(f"{name}: {figure:.4f}")
     _say("in the paper: precision 0.964, recall 0.973")
@@ -81,11 +81,11 @@ def bench_allocate(
     ),
 ) -> None:
     """Time and score every solver on the same problems."""
-    from fairhose.experiments import allocation_bench as benchmark
+    from fairhose.benchmarks import allocate as benchmark
 
     results = Results("bench allocate", out, ("runs.csv", "time-quality.png"))
     results.check()
-    runs: list[benchmark.Run] = []
+    runs: list[benchmark.SolverRun] = []
     with results.growing(_say) as files:
         for run in benchmark.measure(benchmark.samples(size, problems, seed), solvers.split(",")):
             runs.append(run)
@@ -106,7 +106,7 @@ def bench_scale(
     seed: Seed = 100,
 ) -> None:
     """Time and memory of the default solver, with 16 VMs and 100 pairs a host."""
-    from fairhose.experiments.allocation_scale import scale
+    from fairhose.benchmarks.scale import scale
 
     Console(width=100).print(scale(hosts or [1000, 10_000, 100_000], seed))
 
@@ -116,7 +116,7 @@ def bench_grpc(
     size: Size = "288_16_50", repeats: Annotated[int, Option(min=1)] = 40, seed: Seed = 100
 ) -> None:
     """What the server adds on loopback, beside a bare exchange of the same bytes."""
-    from fairhose.experiments.allocation_wire import wire_cost
+    from fairhose.benchmarks.grpc import wire_cost
     from fairhose.fabric.generate import paper_sample
 
     Console().print(wire_cost(paper_sample(size, seed, 2.0), repeats))

@@ -65,7 +65,7 @@ def predict(
     limit: Limit = None,
 ) -> None:
     """Print CSV sample,src,dst,delay, in seconds or in a DataNet folder's time units."""
-    from fairhose.experiments.delay_methods import load_method, read_samples
+    from fairhose.models.delay.methods import load_method, read_samples
 
     samples = read_samples(dataset, traffic, routes, default_rate)
     method = load_method(model, weights)
@@ -94,8 +94,8 @@ def evaluate(
     limit: Limit = None,
 ) -> None:
     """Score a model against labels: MAPE and median, by scheduler, class and load."""
-    from fairhose.experiments import delay_scores
-    from fairhose.experiments.delay_methods import load_method
+    from fairhose.models.delay.methods import load_method
+    from fairhose.reports import delay_scores
 
     if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir()):
         raise InputError(f"{plot}: --plot needs a .png, .svg or .pdf file in a folder that exists")
@@ -137,7 +137,7 @@ def simulate(
     limit: Limit = None,
 ) -> None:
     """Simulate packets, and print each path's delay, jitter, loss and percentiles as CSV."""
-    from fairhose.experiments.delay_methods import Simulator, as_prediction, read_samples
+    from fairhose.models.delay.methods import Simulator, as_prediction, read_samples
     from fairhose.queueing.datanet.writing import DatanetWriter, check_writable
     from fairhose.queueing.simulation import PERCENTILES
 
@@ -173,10 +173,10 @@ def train_delay(
     scheduler: Cluster = None,
 ) -> None:
     """Simulate networks and train the default delay model. Run it again to resume."""
-    from fairhose.models.delay.loop import Run
+    from fairhose.models.delay.loop import TrainingRun
     from fairhose.models.delay.training import train_default
 
-    run = Run(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
+    run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
     train_default(run, folder / "default.safetensors")
 
 
@@ -194,9 +194,9 @@ def train_steredeg(
 ) -> None:
     """Train the four networks of Steredeg's ensemble. Run it again to resume."""
     from fairhose.models.delay import steredeg_training
-    from fairhose.models.delay.loop import Run
+    from fairhose.models.delay.loop import TrainingRun
 
-    run = Run(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
+    run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
     steredeg_training.train_steredeg(run, folder / "steredeg.safetensors", size)
 
 
@@ -213,7 +213,7 @@ def bench_delay(
     ] = 100_000,
 ) -> None:
     """Compare the delay models with M/M/1/K and with the simulator, as Markdown tables."""
-    from fairhose.experiments.delay_bench import run_bench
+    from fairhose.benchmarks.delay import run_bench
 
     sizes = [size for size in (paths // 100, paths // 10, paths // 2, paths) if size]
     for line in run_bench(datasets or [], full_runs, sizes):
@@ -226,7 +226,7 @@ def _print_notes(sample: "Sample") -> None:
 
 
 def _print_rows(number: int, sample: "Sample", columns: Mapping[str, "Floats"]) -> None:
-    from fairhose.fabric.table import csv_text
+    from fairhose.formats.table import csv_text
 
     rows = csv.writer(sys.stdout, lineterminator="\n")
     if number == 0:

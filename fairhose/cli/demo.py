@@ -18,7 +18,7 @@ def demo(
     """Watch a tenant get its bandwidth back from a noisy neighbour."""
     from rich.console import Console
 
-    from fairhose.experiments.demo import run_demo
-    from fairhose.experiments.demo_terminal import Terminal
+    from fairhose.demo.run import run_demo
+    from fairhose.demo.terminal import Terminal
 
     run_demo(out, simulate, Terminal(Console(highlight=False)))

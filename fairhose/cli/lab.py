@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from fairhose.cli.groups import lab
 from fairhose.cli.operate import Enforce, Interval
-from fairhose.cli.places import FabricFile, LabName
+from fairhose.cli.options import FabricFile, LabName
 from fairhose.errors import InputError
 
 Part = Annotated[str, Argument(help="controller, server, agent:HOST, switch:HOST or fabric.")]
@@ -28,7 +28,7 @@ def up(
 
     from fairhose.cli.status_view import table
     from fairhose.fabric.files import MAX_FILE_MIB
-    from fairhose.fabric.text import read_text
+    from fairhose.formats.text import read_text
     from fairhose.simulator.lab import handle
 
     if not 0.2 <= interval <= 60:
@@ -77,7 +77,7 @@ def link(
     name: LabName = "default",
 ) -> None:
     """Take a link down or up, or change its speed."""
-    from fairhose.fabric.units import parse_mbps
+    from fairhose.formats.units import parse_mbps
     from fairhose.simulator.lab.handle import Lab
 
     if change in ("up", "down"):
@@ -91,7 +91,7 @@ def link(
 def reload(fabric_file: FabricFile, name: LabName = "default") -> None:
     """Add, move and remove VMs and change their rates, to match an edited fabric file."""
     from fairhose.fabric.files import MAX_FILE_MIB
-    from fairhose.fabric.text import read_text
+    from fairhose.formats.text import read_text
     from fairhose.simulator.lab.handle import Lab
 
     Lab(name).reload(read_text(fabric_file, MAX_FILE_MIB), str(fabric_file))

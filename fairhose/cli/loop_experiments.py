@@ -13,7 +13,7 @@ from fairhose.cli.groups import bench
 @bench.command()
 def isolation() -> None:
     """Measure the promises on real switches, under each kind of enforcement. Needs root."""
-    from fairhose.experiments.isolation import all_trials
+    from fairhose.benchmarks.isolation import all_trials
 
     _print_trials(all_trials())
 
@@ -21,7 +21,7 @@ def isolation() -> None:
 @bench.command()
 def packets() -> None:
     """Measure the minimum on real switches under turns, messages and a dead controller."""
-    from fairhose.experiments.packets import all_trials
+    from fairhose.benchmarks.packets import all_trials
 
     _print_trials(all_trials())
 
@@ -38,7 +38,7 @@ def grants(
     seed: Annotated[int, Option(help="Each further 10,000 intervals take the next.", min=0)] = 0,
 ) -> None:
     """Play random traffic, reloads and faults on simulated devices, and add up the grants."""
-    from fairhose.experiments.soak import green_soaks
+    from fairhose.benchmarks.grants import green_soaks
 
     counts: Counter[str] = Counter()
     overbooked: list[str] = []
@@ -67,17 +67,17 @@ def loop(
     import numpy as np
     from rich.console import Console
 
+    from fairhose.benchmarks import loop
     from fairhose.cli.status_view import table
-    from fairhose.experiments import loop_bench
 
     logging.disable(logging.WARNING)  # faults are counted
     if lab:
-        timings, where = loop_bench.on_real_switches(intervals), "64 VMs on real switches"
+        timings, where = loop.on_real_switches(intervals), "64 VMs on real switches"
     else:
-        timings = loop_bench.alone(intervals, pairs, churn)
+        timings = loop.alone(intervals, pairs, churn)
         where = f"288 simulated hosts, {np.mean(timings.changed):.0%} of the limits changing"
     ms = 1e3 * np.array(timings.stage_s)
-    columns = zip((*loop_bench.STAGES, "all"), (*ms.T, ms.sum(axis=1)), strict=True)
+    columns = zip((*loop.STAGES, "all"), (*ms.T, ms.sum(axis=1)), strict=True)
     rows = [(name, *map(float, np.percentile(column, [50, 95, 100]))) for name, column in columns]
     print(f"{where}, {timings.pairs:,} pairs")
     Console().print(table("Milliseconds", ("stage", "median", "95th", "longest"), rows))

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from fairhose.cli.groups import app
-from fairhose.cli.places import FabricFile, LabName, RunDir, controller_at
+from fairhose.cli.options import FabricFile, LabName, RunDir, controller_at
 from fairhose.cli.tls import AllowInsecure, TlsCa, TlsCert, TlsKey
 from fairhose.errors import InputError, UnavailableError
 
@@ -54,13 +54,13 @@ def controller(
     emulated: Annotated[bool, Option("--emulated", hidden=True)] = False,  # the lab says so
 ) -> None:
     """Run the Ryu application. SIGHUP reloads the fabric file."""
-    from fairhose.controller.logs import log_as_json
-    from fairhose.controller.places import openflow_socket
+    from fairhose.controller.assembly import Connections, assembled
     from fairhose.controller.ryu.hosting import host_app
-    from fairhose.controller.service import Connections, assembled
     from fairhose.controller.settings import Settings
-    from fairhose.fabric.document import unknown
+    from fairhose.formats.document import unknown
+    from fairhose.logs import log_as_json
     from fairhose.models.solvers import SOLVERS, THROUGHPUT_ONLY
+    from fairhose.proto.addresses import openflow_socket
     from fairhose.proto.transport import optional_tls
 
     if solver not in SOLVERS:
@@ -108,11 +108,11 @@ def agent(
     allow_insecure: AllowInsecure = False,
 ) -> None:
     """Set the tc shapers of one host's VMs for the controller. SIGHUP reloads the fabric file."""
-    from fairhose.controller.agent.daemon import run_agent
-    from fairhose.controller.agent.host import HostShapers
-    from fairhose.controller.agent.vms import vms_of
-    from fairhose.controller.logs import log_as_json
+    from fairhose.agent.daemon import run_agent
+    from fairhose.agent.host import HostShapers
+    from fairhose.agent.vms import vms_of
     from fairhose.fabric.files import load_fabric
+    from fairhose.logs import log_as_json
     from fairhose.proto.transport import optional_tls
 
     log_as_json()

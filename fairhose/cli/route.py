@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from fairhose.cli.groups import route
-from fairhose.cli.places import LabName, RunDir, controller_at
+from fairhose.cli.options import LabName, RunDir, controller_at
 from fairhose.errors import InputError
 
 Force = Annotated[bool, Option("--force", help="Apply it whatever the gate finds.")]
@@ -32,7 +32,7 @@ def propose(
     lab: LabName = "default",
 ) -> None:
     """Move pairs of hosts to other spines, if the gate agrees. If not, the status is 3."""
-    from fairhose.controller.gate.remote import RemoteRouting
+    from fairhose.controller.api.remote_routing import RemoteRouting
 
     words = moves or []
     if len(words) % 3:
@@ -51,7 +51,7 @@ def drain(
     lab: LabName = "default",
 ) -> None:
     """Move all traffic off a spine and keep it off, if the gate agrees. If not, the status is 3."""
-    from fairhose.controller.gate.remote import RemoteRouting
+    from fairhose.controller.api.remote_routing import RemoteRouting
 
     with controller_at(run_dir, lab) as remote:
         _report(RemoteRouting(remote).drain(spine, force), as_json)
@@ -62,7 +62,7 @@ def undrain(
     spine: Spine, as_json: AsJson = False, run_dir: RunDir = None, lab: LabName = "default"
 ) -> None:
     """Let traffic use a drained spine again."""
-    from fairhose.controller.gate.remote import RemoteRouting
+    from fairhose.controller.api.remote_routing import RemoteRouting
 
     with controller_at(run_dir, lab) as remote:
         _report(RemoteRouting(remote).undrain(spine), as_json)

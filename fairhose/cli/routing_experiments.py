@@ -11,8 +11,8 @@ from fairhose.errors import InputError, UnavailableError
 from fairhose.results import Results
 
 if TYPE_CHECKING:
-    from fairhose.experiments.isolation import Figures
-    from fairhose.experiments.routing_delays import Measurements
+    from fairhose.benchmarks.isolation import Figures
+    from fairhose.benchmarks.routing.delays import Measurements
 
 _MEASUREMENTS = "measurements.json"
 _HEADS = ("traffic", "method", "median error", "90th", "better routing", "better for a pair")
@@ -31,9 +31,9 @@ def routing(
     ] = None,
 ) -> None:
     """Try moves, splits and failures on real switches, and score predicted delays."""
-    from fairhose.experiments.routing_delays import Measurements, every_series, load_measurements
-    from fairhose.experiments.servers import server_beside
-    from fairhose.simulator.lab.finding import why_unavailable
+    from fairhose.benchmarks.routing.delays import Measurements, every_series, load_measurements
+    from fairhose.simulator.lab.discovery import why_unavailable
+    from fairhose.simulator.private_server import server_beside
 
     if rescore:
         if only:
@@ -62,26 +62,27 @@ def routing(
 
 
 def _trials(server: str, parts: Sequence[str]) -> "Iterator[tuple[str, Figures]]":
-    from fairhose.experiments import routing_act, routing_scale, routing_trials
+    from fairhose.benchmarks.routing import scale, trials
+    from fairhose.demo import reroute
 
     if "scale" in parts:
-        yield "the gate beside the loop, 288 hosts", routing_scale.beside_the_loop(server)
+        yield "the gate beside the loop, 288 hosts", scale.beside_the_loop(server)
     if "trials" not in parts:
         return
-    yield "two heavy pairs on one spine", routing_trials.separation(server)
-    yield "one minimum of 15", routing_trials.unpinnable(server, 1, 15)
-    yield "three minimums of 6", routing_trials.unpinnable(server, 3, 6)
-    yield "a link fails", routing_trials.failover(server)
-    yield "a harmful proposal", routing_act.veto(routing_act.play(server, False, lambda _: None))
+    yield "two heavy pairs on one spine", trials.separation(server)
+    yield "one minimum of 15", trials.unpinnable(server, 1, 15)
+    yield "three minimums of 6", trials.unpinnable(server, 3, 6)
+    yield "a link fails", trials.failover(server)
+    yield "a harmful proposal", reroute.veto(reroute.play(server, False, lambda _: None))
 
 
 def _show_scores(measurements: "Measurements", path: Path) -> None:
     import numpy as np
     from rich.console import Console
 
+    from fairhose.benchmarks.routing.delays import Kind
+    from fairhose.benchmarks.routing.scores import METHODS, score
     from fairhose.cli.status_view import table
-    from fairhose.experiments.routing_delays import Kind
-    from fairhose.experiments.routing_scores import METHODS, score
 
     rows, counts = [], {}
     for kind in get_args(Kind):

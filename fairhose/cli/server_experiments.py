@@ -14,7 +14,7 @@ def server(
     hops: Annotated[int, Option(help="Of each delay call.", min=4, max=2_000_000)] = 2_000_000,
 ) -> None:
     """Time quick calls to a real server beside abandoned and huge ones. Needs Linux and 5 GB."""
-    from fairhose.experiments.server_bench import report
+    from fairhose.benchmarks.server import report
 
     for line in report(rounds, pairs, hops):
         print(line, flush=True)

@@ -14,7 +14,7 @@ from fairhose.results import Results
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from fairhose.simulator.simulation import Watcher
+    from fairhose.simulator.fluid.simulation import Watcher
 
 Compare = Annotated[
     str | None,
@@ -40,13 +40,14 @@ def simulate(
     ] = None,
 ) -> None:
     """Run a scenario on the fluid simulator under several regimes, and compare them."""
-    from fairhose.experiments import scenario_figures, scenario_report, scenario_runs
-    from fairhose.experiments.scenario_tables import TABLES, tables
-    from fairhose.simulator.scenario_file import load_scenario
+    from fairhose.reports.scenario import page
+    from fairhose.simulator.comparison import runs, summary
+    from fairhose.simulator.comparison.tables import TABLES, tables
+    from fairhose.simulator.scenario.files import load_scenario
 
     scenario = load_scenario(path, _assignments("--set", changes))
-    regimes = scenario_runs.regimes_of(scenario, compare)
-    emulated = scenario_runs.lab_regimes(scenario, regimes) if emulate else []
+    regimes = runs.regimes_of(scenario, compare)
+    emulated = runs.lab_regimes(scenario, regimes) if emulate else []
     results = Results("simulate", out, ("report.html", *TABLES))
     results.check()
     with _progress() as progress:
@@ -55,15 +56,15 @@ def simulate(
             task = progress.add_task(name, total=scenario.steps)
             return lambda *_: progress.advance(task)
 
-        records = list(scenario_runs.compared(scenario, regimes, emulated, watcher))
-    report = {"report.html": scenario_report.page(scenario, records)}
+        records = list(runs.compared(scenario, regimes, emulated, watcher))
+    report = {"report.html": page(scenario, records)}
     results.save({**report, **tables(scenario, records)})
 
-    rows = (figures.cells() for figures in scenario_figures.figures_of(records))
-    show(f"{scenario.title} (simulated{' and emulated' * emulate})", scenario_figures.HEADS, rows)
-    if agreement := scenario_figures.agreement(scenario, records):
+    rows = (figures.cells() for figures in summary.figures_of(records))
+    show(f"{scenario.title} (simulated{' and emulated' * emulate})", summary.HEADS, rows)
+    if agreement := summary.agreement(scenario, records):
         rows = (row.cells() for row in agreement)
-        show("The simulation against the lab", scenario_figures.AGREEMENT_HEADS, rows)
+        show("The simulation against the lab", summary.AGREEMENT_HEADS, rows)
     print(f"The report: {(out / 'report.html').resolve().as_uri()}")
 
 
@@ -82,8 +83,8 @@ def sweep(
     ] = None,
 ) -> None:
     """Simulate scenarios at every combination of some values, into one table."""
-    from fairhose.experiments.scenario_sweep import points_of, swept
-    from fairhose.experiments.scenario_tables import FIGURE_COLUMNS, as_csv
+    from fairhose.simulator.comparison.sweep import points_of, swept
+    from fairhose.simulator.comparison.tables import FIGURE_COLUMNS, as_csv
 
     varied = {
         key: [value.strip() for value in values.split(",")]

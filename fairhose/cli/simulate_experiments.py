@@ -18,7 +18,7 @@ _TRACE = "A trace with one flattened matrix a line."
 @bench.command()
 def simulator(seconds: Seconds = 20, leaves: Leaves = 24) -> None:
     """Time the fluid simulator under the default solver, as its pairs grow tenfold."""
-    from fairhose.experiments.scenario_bench import cost
+    from fairhose.benchmarks.simulator import cost
 
     rows, before = [], None
     for density in (1, 10, 100):
@@ -46,15 +46,15 @@ def guarantees(
     leaves: Leaves = 24,
 ) -> None:
     """Simulate noisy neighbours in a data centre, under each regime that scales to it."""
-    from fairhose.experiments import scenario_bench
-    from fairhose.experiments.scenario_figures import HEADS, figures_of
-    from fairhose.experiments.scenario_runs import compared, simulated
+    from fairhose.benchmarks import simulator
+    from fairhose.simulator.comparison.runs import compared, simulated
+    from fairhose.simulator.comparison.summary import HEADS, figures_of
 
-    scenarios = [scenario_bench.noisy_neighbours(seconds, leaves)]
-    scenarios += [scenario_bench.replay(trace, seconds, leaves)] if trace else []
+    scenarios = [simulator.noisy_neighbours(seconds, leaves)]
+    scenarios += [simulator.replay(trace, seconds, leaves)] if trace else []
     for scenario in scenarios:
         records = list(compared(scenario, ("none", "static", "greedy", "prices", "gnn", "oracle")))
-        plain = simulated(scenario_bench.without_drop_precedence(scenario), "gnn")
+        plain = simulated(simulator.without_drop_precedence(scenario), "gnn")
         records.insert(-1, replace(plain, regime="gnn, no precedence"))
         title = f"{scenario.title}, {len(scenario.offers().keys):,} pairs (simulated)"
         show(title, HEADS, (figures.cells() for figures in figures_of(records)))
@@ -63,9 +63,9 @@ def guarantees(
 @bench.command()
 def forecast(trace: Annotated[Path, Argument(help=_TRACE)]) -> None:
     """Score the demand predictor on a trace's second half, beside moving averages."""
-    from fairhose.experiments import scenario_forecast as scores
-    from fairhose.experiments.pages import percent
-    from fairhose.simulator.traces import load_matrices
+    from fairhose.benchmarks import forecast as scores
+    from fairhose.formats.numbers import percent
+    from fairhose.simulator.scenario.traces import load_matrices
 
     rates, steps = scores.pair_rates(load_matrices(trace), str(trace)), (1.0, *scores.STEPS)
     heads = ("predictor", "trace", *(f"step x{step:g}" for step in scores.STEPS))

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from fairhose.cli.groups import delay
-from fairhose.cli.places import FabricFile
+from fairhose.cli.options import FabricFile
 from fairhose.cli.route import AsJson
 from fairhose.cli.tls import TlsCa, TlsCert, TlsKey
 from fairhose.errors import InputError
 
 if TYPE_CHECKING:
-    from fairhose.controller.gate.changes import Move
+    from fairhose.controller.routing.changes import Move
 
 _MOVE = "SRC,DST,SPINE"
 
@@ -51,12 +51,13 @@ def what_if(
     """
     from fairhose.cli.decision_view import show
     from fairhose.client import Client
-    from fairhose.controller.gate import changes, what_if
     from fairhose.controller.loop import Policy
-    from fairhose.experiments.routing_models import local_models, served_models
+    from fairhose.controller.routing import changes
+    from fairhose.controller.routing.gate import what_if
     from fairhose.fabric.demands import load_demands
     from fairhose.fabric.files import load_fabric
     from fairhose.proto.transport import optional_tls
+    from fairhose.simulator.gate_models import local_models, served_models
 
     if sum(map(bool, (move, drain, fail))) > 1:
         raise InputError("give only one of --move, --drain and --fail")
@@ -74,7 +75,7 @@ def what_if(
             models = served_models(client, Policy(objective))
         else:
             models = local_models(Policy(objective))
-        state = models.outlook(state, refit=True).state
+        state = models.evaluate(state, refit=True).state
         if links:
             decision = what_if.if_failed(models, fabric, state, links)
         elif drain:

@@ -1,1 +1,1 @@
-"""The control loop, the Ryu app and the host agent."""
+"""The control loop, and what connects it to switches, agents, the server and operators."""

@@ -8,13 +8,13 @@ import numpy as np
 from fairhose.allocation.problem import Allocation, Objective, Problem, build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import allocate
-from fairhose.controller import routing
-from fairhose.controller.demand import Estimates, Usage, estimate
-from fairhose.controller.grants import grants_for
-from fairhose.controller.keys import Keys, ends, find, pair_keys, take
-from fairhose.controller.limits import Limits, limits_for
-from fairhose.controller.refit import fit_floors
+from fairhose.controller.demand.estimates import Estimates, Usage, estimate
+from fairhose.controller.demand.grants import grants_for
+from fairhose.controller.demand.limits import Limits, limits_for
+from fairhose.controller.routing import placement
+from fairhose.controller.routing.refit import fit_floors
 from fairhose.errors import InputError, UnavailableError
+from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
 
@@ -31,7 +31,7 @@ class Policy:
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class AllocationRequest:
     """One interval's problem, and the inputs from which a server builds the same one."""
 
     topology: Topology
@@ -42,13 +42,13 @@ class Question:
     prices: Floats | None
 
 
-Allocator = Callable[[Question], Allocation]
+Allocator = Callable[[AllocationRequest], Allocation]
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     keys: Keys
-    question: Question
+    request: AllocationRequest
     allocation: Allocation
     fallback: str | None  # why the local price rule answered instead of the allocator
     refitted: bool  # whether routes moved to restore a minimum
@@ -60,22 +60,22 @@ class State:
     estimates: Estimates
     routes: Routes
     limits: Limits
-    drained: frozenset[routing.Spine] = frozenset()
+    drained: frozenset[placement.Spine] = frozenset()
     plan: Plan | None = None
 
     @classmethod
     def start(cls, topology: Topology, coloured: bool = False) -> "State":
-        routes = routing.no_routes(topology.planes)
+        routes = placement.no_routes(topology.planes)
         return cls(topology, Estimates.none(), routes, Limits.none(topology, coloured))
 
     @property
     def usable(self) -> Topology:
         """The links that routes may use."""
-        return routing.without_spines(self.topology, self.drained)
+        return placement.without_spines(self.topology, self.drained)
 
 
-def local_rule(question: Question) -> Allocation:
-    return allocate(question.problem, question.policy.objective, prices=question.prices)
+def local_rule(request: AllocationRequest) -> Allocation:
+    return allocate(request.problem, request.policy.objective, prices=request.prices)
 
 
 def step(state: State, usage: Usage, allocator: Allocator, policy: Policy) -> State:
@@ -86,7 +86,7 @@ def step(state: State, usage: Usage, allocator: Allocator, policy: Policy) -> St
 def observe(state: State, usage: Usage) -> State:
     congested = np.empty(0, np.int64)
     if plan := state.plan:
-        problem = plan.question.problem
+        problem = plan.request.problem
         # A pair that started in between was measured over only a part of the interval.
         was_sending = take(state.estimates.sent_mbps, *find(state.estimates.keys, plan.keys), 0) > 0
         sent = take(usage.sent_mbps, *find(usage.keys, plan.keys), 0.0)
@@ -131,10 +131,10 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
 
     routes = placed = None
     if policy.routed:
-        routes = placed = routing.routes_for(topology, demands.src, demands.dst, state.routes)
+        routes = placed = placement.routes_for(topology, demands.src, demands.dst, state.routes)
     granting = _routed_problem(topology, claims, routes, policy)
     if placed is not None and granting.shortfall_mbps(granting.floor) > 0:
-        needed = routing.per_route(topology, placed, claims.src, claims.dst, granting.promised)
+        needed = placement.per_route(topology, placed, claims.src, claims.dst, granting.promised)
         routes = fit_floors(topology, placed, needed)
         if routes is not placed:
             granting = _routed_problem(topology, claims, routes, policy)
@@ -143,8 +143,8 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
         problem = build_problem(topology, demands, routes, policy.headroom)
 
     prices = state.plan.allocation.prices if state.plan else None
-    question = Question(topology, demands, routes, policy, problem, prices)
-    allocation, fallback = _checked_answer(allocator, question)
+    request = AllocationRequest(topology, demands, routes, policy, problem, prices)
+    allocation, fallback = _checked_answer(allocator, request)
 
     had = take(before.grant_mbps, *find(before.keys, pairs.keys), 0.0)
     grant = grants_for(granting, had, sending=pairs.idle == 0)
@@ -154,7 +154,7 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
         state,
         routes=state.routes if routes is None else routes,
         limits=limits_for(pairs, granting, rate, grant, before, policy.coloured),
-        plan=Plan(active.keys, question, allocation, fallback, refitted=routes is not placed),
+        plan=Plan(active.keys, request, allocation, fallback, refitted=routes is not placed),
     )
 
 
@@ -163,28 +163,30 @@ def _routed_problem(
 ) -> Problem:
     """Silent pairs have no route of their own, and would take their leaf's default."""
     if routes is not None and not demands.mbps.all():
-        routes = routing.routes_for(topology, demands.src, demands.dst, routes)
+        routes = placement.routes_for(topology, demands.src, demands.dst, routes)
     return build_problem(topology, demands, routes, policy.headroom)
 
 
-def _checked_answer(allocator: Allocator, question: Question) -> tuple[Allocation, str | None]:
+def _checked_answer(
+    allocator: Allocator, request: AllocationRequest
+) -> tuple[Allocation, str | None]:
     """The allocator's answer, or the local rule's and the reason."""
     try:
-        allocation = allocator(question)
-        fallback = "; ".join(broken_promises(question.problem, allocation.rate))
+        allocation = allocator(request)
+        fallback = "; ".join(broken_promises(request.problem, allocation.rate))
     except (InputError, UnavailableError) as error:
         fallback = str(error)
-    return (local_rule(question), fallback) if fallback else (allocation, None)
+    return (local_rule(request), fallback) if fallback else (allocation, None)
 
 
 def with_links(state: State, topology: Topology) -> State:
     """The state after links changed their rates or went down, with its routes repaired."""
     state = replace(state, topology=topology)
-    return replace(state, routes=routing.repaired(state.usable, state.routes))
+    return replace(state, routes=placement.repaired(state.usable, state.routes))
 
 
 def carried_over(
-    state: State, old: Fabric, new: Fabric, topology: Topology, drained: frozenset[routing.Spine]
+    state: State, old: Fabric, new: Fabric, topology: Topology, drained: frozenset[placement.Spine]
 ) -> State:
     """The state for an edited fabric. VMs, hosts and spines are recognised by name."""
     vm = np.array([new.vm_index.get(name, -1) for name in old.vms], np.int32)
@@ -195,10 +197,10 @@ def carried_over(
     unlisted = Limits.none(topology, coloured=False).unlisted_mbps
     limits = Limits(keys, state.limits.mbps[rows], state.limits.grant_mbps[rows], unlisted)
 
-    routes = routing.no_routes(topology.planes)
+    routes = placement.no_routes(topology.planes)
     if old.spines == new.spines:
         host = np.array([new.host_index.get(name, -1) for name in old.hosts], np.int32)
-        known = routing.route_keys(state.routes)
+        known = placement.route_keys(state.routes)
         keys, rows = _renumbered(known, host, topology.host_leaf, together=False)
         routes = Routes(*ends(keys), state.routes.share[rows])
     return with_links(State(topology, estimates, routes, limits, drained), topology)

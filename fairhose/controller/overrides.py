@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Link
-from fairhose.fabric.text import canonical
+from fairhose.formats.text import canonical
 from fairhose.saving import replace_file
 
 log = logging.getLogger(__name__)

@@ -14,21 +14,21 @@ from typing import TypeVar
 import numpy as np
 
 from fairhose.controller import loop
-from fairhose.controller.demand import Usage
-from fairhose.controller.devices.dataplane import Dataplane, Outside
-from fairhose.controller.devices.entries import Flow, Switch
-from fairhose.controller.gate.changes import Change
-from fairhose.controller.keys import ends
+from fairhose.controller.demand.estimates import Usage
+from fairhose.controller.demand.shortfall import Shortfall
+from fairhose.controller.devices.dataplane import Dataplane, Environment
+from fairhose.controller.devices.entries import FlowEntry, Switch
 from fairhose.controller.overrides import Overrides
-from fairhose.controller.places import state_dir_for
-from fairhose.controller.routing import Spine, route_keys
+from fairhose.controller.routing.changes import RouteChange
+from fairhose.controller.routing.placement import Spine, route_keys
+from fairhose.controller.routing.steering import Steering
 from fairhose.controller.settings import Settings
-from fairhose.controller.shortfall import Shortfall
-from fairhose.controller.steering import Steering
 from fairhose.errors import InputError, UnavailableError
+from fairhose.fabric.keys import ends
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.fabric.topology import Routes, Topology
+from fairhose.proto.addresses import state_dir_for
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +46,18 @@ class Controller:
         self,
         fabric: Fabric,
         settings: Settings,
-        outside: Outside,
+        environment: Environment,
         allocator: loop.Allocator,
         steering: Steering | None = None,
     ) -> None:
         self.fabric = fabric = settings.completed(fabric)
         self.settings = settings
-        self.clock = outside.clock
+        self.clock = environment.clock
         self.allocator = allocator
         self.steering = steering if settings.routed else None
-        self.dataplane = Dataplane(fabric, settings, outside, wake=lambda: self.post(lambda: None))
+        self.dataplane = Dataplane(
+            fabric, settings, environment, wake=lambda: self.post(lambda: None)
+        )
         state_dir = settings.state_dir or state_dir_for(settings.run_dir)
         self.overrides = Overrides.load(state_dir, settings.run_dir)
         self.changed_links: dict[Link, float] = {}
@@ -193,7 +195,7 @@ class Controller:
         self.overrides = replace(self.overrides, link_mbps=rates).saved()
         self._links_stale = True
 
-    def save_drain(self, change: Change) -> None:
+    def save_drain(self, change: RouteChange) -> None:
         """Comes before a drain or an undrain takes effect, so that a restart never undoes one."""
         if spine := change.drain or change.undrain:
             name, drained = {self.fabric.spines[spine[0]][spine[1]]}, self.overrides.drained
@@ -279,7 +281,7 @@ class Controller:
                     self._adopt_routes(dump.flows)
         return answered
 
-    def _adopt_routes(self, flows: list[Flow]) -> None:
+    def _adopt_routes(self, flows: list[FlowEntry]) -> None:
         if self.dataplane.underlay:
             both = self.dataplane.underlay.routes_in(flows), self.state.routes
             _, rows = np.unique(np.concatenate([route_keys(r) for r in both]), return_index=True)

@@ -8,11 +8,11 @@ from fairhose.allocation.checks import checked_topology
 from fairhose.allocation.problem import Objective, checked_objective
 from fairhose.controller.devices.pipeline import TABLES, Layout
 from fairhose.controller.loop import Policy
-from fairhose.controller.places import RUN_DIR, agent_socket
 from fairhose.errors import InputError, errors_at
 from fairhose.fabric.admission import admit
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric
+from fairhose.proto.addresses import RUN_DIR, agent_socket
 
 Enforcement = Literal["both", "shapers", "meters", "none"]
 

@@ -9,7 +9,7 @@ from fairhose.errors import InputError
 from fairhose.fabric.bookings import PlaneBookings, cut_off, tier_mbps
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Floats
-from fairhose.fabric.units import format_rate
+from fairhose.formats.units import format_rate
 
 
 @dataclass(frozen=True)

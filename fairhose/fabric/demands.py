@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fairhose.errors import InputError
-from fairhose.fabric.document import unknown
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.table import Table
-from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Demands
+from fairhose.formats.document import unknown
+from fairhose.formats.table import Table
+from fairhose.formats.text import canonical
 
 
 def pair_of(fabric: Fabric, src: str, dst: str) -> tuple[int, int]:

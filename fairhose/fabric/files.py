@@ -9,12 +9,12 @@ import numpy as np
 
 from fairhose.fabric import wiring_file
 from fairhose.fabric.admission import admit
-from fairhose.fabric.document import Node, parse_document, unknown
 from fairhose.fabric.model import Fabric, Link, Queues, Tenant
-from fairhose.fabric.text import read_text
 from fairhose.fabric.topology import Topology
-from fairhose.fabric.units import format_rate, parse_mbps, parse_seconds
 from fairhose.fabric.wiring import MAX_VNI, numbered
+from fairhose.formats.document import Node, parse_document, unknown
+from fairhose.formats.text import read_text
+from fairhose.formats.units import format_rate, parse_mbps, parse_seconds
 
 FORMAT_VERSION = 1
 MAX_FILE_MIB = 64

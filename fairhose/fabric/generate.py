@@ -15,13 +15,13 @@ _HOST_MBPS = 10_000.0
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class GeneratedFabric:
     topology: Topology
     demands: Demands
     routes: Routes | None = None
 
 
-def paper_sample(name: str, seed: int, oversubscription: float = 1.0) -> Sample:
+def paper_sample(name: str, seed: int, oversubscription: float = 1.0) -> GeneratedFabric:
     """`name` is HOSTS_VMS_TENANTS, as in the paper's 32_4_6, 288_16_50 and 512_16_50.
 
     Tenant sizes follow a Pareto law. Half of a tenant's VMs send to the other half, many to many,
@@ -38,10 +38,10 @@ def paper_sample(name: str, seed: int, oversubscription: float = 1.0) -> Sample:
         volume = rng.exponential(size=len(src))
         total = rng.uniform() * topology.vm_max[first] * half
         parts.append((first + src, first + half + dst, volume * total / volume.sum()))
-    return Sample(topology, _join(parts))
+    return GeneratedFabric(topology, _join(parts))
 
 
-def sparse_sample(hosts: int, pairs: int, seed: int) -> Sample:
+def sparse_sample(hosts: int, pairs: int, seed: int) -> GeneratedFabric:
     """16 VMs a host in tenants of 64, each VM sending to a few others. It scales to any size."""
     rng = np.random.default_rng(seed)
     vms, size = hosts * 16, 64
@@ -53,10 +53,10 @@ def sparse_sample(hosts: int, pairs: int, seed: int) -> Sample:
     dst = src // size * size + (src + 1 + nth) % size
     mbps = rng.exponential(size=pairs)
     mbps *= (topology.vm_max * rng.uniform(size=vms // size).repeat(size) * vms / pairs / 2)[src]
-    return Sample(topology, Demands(src, dst, mbps))
+    return GeneratedFabric(topology, Demands(src, dst, mbps))
 
 
-def mixed_sample(seed: int, most_pairs: int = 8000) -> Sample:
+def mixed_sample(seed: int, most_pairs: int = 8000) -> GeneratedFabric:
     """Any of: uneven racks and links, pods, failures, routes, packed tenants, many patterns."""
     rng = np.random.default_rng(seed)
     pairs = max(2, int(most_pairs * _log_uniform(rng, 0.003 if rng.random() < 0.2 else 0.2, 1)))
@@ -64,7 +64,9 @@ def mixed_sample(seed: int, most_pairs: int = 8000) -> Sample:
     topology = _mixed_topology(rng, vms, pairs)
     demands = _mixed_demands(rng, topology, pairs)
     routed = topology.planes > 1 and rng.random() < 0.2
-    return Sample(topology, demands, _random_routes(rng, topology, demands) if routed else None)
+    return GeneratedFabric(
+        topology, demands, _random_routes(rng, topology, demands) if routed else None
+    )
 
 
 def drift(demands: Demands, fraction: float, rng: Generator) -> Demands:

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Literal
 
 from fairhose.errors import InputError
-from fairhose.fabric.text import canonical
 from fairhose.fabric.topology import Topology
 from fairhose.fabric.wiring import TUNNEL, Given, Wiring, derive
+from fairhose.formats.text import canonical
 
 Link = tuple[str, str]  # the names of its ends, the one nearer the hosts first
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from ipaddress import IPv4Address, IPv4Interface
 from typing import TypeVar
 
-from fairhose.fabric.document import Node, unknown
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.wiring import MAX_PORT, TUNNEL, Given, GivenSwitch, GivenVm
+from fairhose.formats.document import Node, unknown
 
 VM_KEYS = ("address", "mac", "port", "shaper")
 

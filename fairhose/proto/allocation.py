@@ -16,7 +16,7 @@ SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class WireRequest:
     """Decoding gives arrays of the right types. `build_problem` checks what they hold."""
 
     topology: Topology | str  # itself, or its digest
@@ -28,7 +28,7 @@ class Request:
     prices: Floats | None
 
 
-def encode_request(request: Request) -> bytes:
+def encode_request(request: WireRequest) -> bytes:
     message = wire.AllocateRequest(
         objective=f"OBJECTIVE_{checked_objective(request.objective).upper()}",
         solver=request.solver,
@@ -56,7 +56,7 @@ def with_topology(request: bytes, topology: Topology) -> bytes:
     return b"".join([request, serialise(wire.AllocateRequest(), topology=_serialised(topology))])
 
 
-def decode_request(data: bytes) -> Request:
+def decode_request(data: bytes) -> WireRequest:
     try:
         message = wire.AllocateRequest.FromString(data)
     except DecodeError:
@@ -65,7 +65,7 @@ def decode_request(data: bytes) -> Request:
         raise InputError("the request needs a topology or a topology_digest")
     if not 0 <= message.objective < len(OBJECTIVES):
         raise InputError(f"unknown objective {message.objective}")
-    return Request(
+    return WireRequest(
         topology=message.topology_digest or _topology(message.topology),
         demands=Demands(_indices(message.src), _indices(message.dst), _floats(message.demand_mbps)),
         routes=_routes(message.routes) if message.HasField("routes") else None,

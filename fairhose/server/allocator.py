@@ -17,7 +17,7 @@ from fairhose.fabric.topology import Topology
 from fairhose.models.solvers import DEFAULT_SOLVER, THROUGHPUT_ONLY, check_solver, load_solver
 from fairhose.proto.allocation import (
     SERVICE,
-    Request,
+    WireRequest,
     decode_request,
     encode_allocation,
     with_topology,
@@ -90,7 +90,7 @@ class AllocatorService:
             return replace(job, complete=partial(with_topology, topology=topology))
         return job
 
-    def _topology_of(self, request: Request) -> Topology:
+    def _topology_of(self, request: WireRequest) -> Topology:
         if not isinstance(request.topology, str):
             return self._topologies.add(checked_topology(request.topology))
         if (topology := self._topologies.get(request.topology)) is None:
@@ -99,7 +99,7 @@ class AllocatorService:
 
 
 def allocate(
-    solve: Solver, request: Request, topology: Topology, remaining_s: Callable[[], float]
+    solve: Solver, request: WireRequest, topology: Topology, remaining_s: Callable[[], float]
 ) -> bytes:
     """The serialised reply, in the server or in a worker."""
     problem = build_problem(topology, request.demands, request.routes, request.headroom)

@@ -9,8 +9,8 @@ import numpy as np
 from fairhose.allocation.floors import hose_floors, split_minimums
 from fairhose.fabric.topology import Floats
 from fairhose.simulator.links import physical
-from fairhose.simulator.scenario import Scenario
-from fairhose.simulator.workloads import Offers
+from fairhose.simulator.scenario.model import Scenario
+from fairhose.simulator.scenario.workloads import Offers
 
 Mode = Literal["simulated", "emulated"]
 

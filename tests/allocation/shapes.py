@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fairhose.fabric.demands import pair_of
 from fairhose.fabric.files import parse_fabric
-from fairhose.fabric.generate import Sample
+from fairhose.fabric.generate import GeneratedFabric
 from fairhose.fabric.topology import Demands, Routes, Topology
 
 
@@ -13,7 +13,9 @@ def named(text, **mbps):
     """A fabric file's text, and demands given as `src_dst=rate`."""
     fabric = parse_fabric(text)
     ends = np.array([pair_of(fabric, *pair.split("_")) for pair in mbps], np.int32).reshape(-1, 2)
-    return Sample(fabric.topology, Demands(*ends.T.copy(), np.array([*mbps.values()], float)))
+    return GeneratedFabric(
+        fabric.topology, Demands(*ends.T.copy(), np.array([*mbps.values()], float))
+    )
 
 
 @st.composite
@@ -57,7 +59,9 @@ def small_samples(draw, failures=False):
         share = array(st.sampled_from([0.0, 0.0, 1.0, 3.0]), ends.shape[1], planes)
         share[~share.any(axis=1), 0] = 1
         routes = Routes(*ends, share / share.sum(axis=1, keepdims=True))
-    return Sample(topology, Demands(src, dst, array(maybe, len(src)).astype(float)), routes)
+    return GeneratedFabric(
+        topology, Demands(src, dst, array(maybe, len(src)).astype(float)), routes
+    )
 
 
 def odd_files(seed):

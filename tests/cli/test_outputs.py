@@ -8,8 +8,9 @@ from itertools import islice
 
 import pytest
 
-from fairhose.experiments import allocation_bench, scenario_sweep
+from fairhose.benchmarks import allocate
 from fairhose.models.prices.rule import SHIPPED
+from fairhose.simulator.comparison import sweep as sweeps
 from tests.models.processes import wait_until_ended
 from tests.simulator.scenes import EXAMPLES
 
@@ -19,15 +20,17 @@ SWEEP = ("sweep", NOISY, "--compare=none", "--vary=seed=1,2,3", "--processes=1")
 # Names the workers once the sweep holds its first result.
 WATCHED_SWEEP = """
 import multiprocessing
+from fairhose.benchmarks import allocate
+from fairhose.simulator.comparison import sweep as sweeps
 from fairhose.cli.main import main
-from fairhose.experiments import scenario_sweep
+from fairhose.simulator.comparison import sweep
 
-def watched(*arguments, swept=scenario_sweep.swept):
+def watched(*arguments, swept=sweep.swept):
     for result in swept(*arguments):
         yield result
         print(*(each.pid for each in multiprocessing.active_children()), flush=True)
 
-scenario_sweep.swept = watched
+sweep.swept = watched
 main()
 """
 
@@ -148,7 +151,7 @@ def test_an_interrupted_sweep_keeps_the_finished_one(fairhose, tmp_path, monkeyp
     out = tmp_path / "fairhose-results"
     fairhose(*SWEEP)
     with monkeypatch.context() as patch:
-        signal_after(patch, scenario_sweep, "swept", 1, number)
+        signal_after(patch, sweeps, "swept", 1, number)
         assert "after 1 of 3" in fairhose(*SWEEP, status=128 + number).out
     assert column(out / "sweep.csv", "seed") == [*"112233"]
     assert column(out / "sweep-unfinished.csv", "seed") == [*"11"]
@@ -158,15 +161,15 @@ def test_an_interrupted_sweep_keeps_the_finished_one(fairhose, tmp_path, monkeyp
 
 def test_nohup_is_respected(fairhose, tmp_path, monkeypatch):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal_after(monkeypatch, scenario_sweep, "swept", 1, signal.SIGHUP)
+    signal_after(monkeypatch, sweeps, "swept", 1, signal.SIGHUP)
     fairhose(*SWEEP)
     assert column(tmp_path / "fairhose-results/sweep.csv", "seed") == [*"112233"]
 
 
 def test_a_signal_that_comes_twice_does_not_stop_the_saving(fairhose, tmp_path, monkeypatch):
     monkeypatch.setattr("fairhose.cli.interrupts._REPEAT_S", 600)
-    signal_after(monkeypatch, allocation_bench, "measure", 2, signal.SIGTERM)
-    signal_after(monkeypatch, allocation_bench, "as_csv", 0, signal.SIGTERM)
+    signal_after(monkeypatch, allocate, "measure", 2, signal.SIGTERM)
+    signal_after(monkeypatch, allocate, "as_csv", 0, signal.SIGTERM)
     fairhose("bench", "allocate", "--size=16_4_4", "--solvers=greedy", "--out=.", status=143)
     assert column(tmp_path / "runs-unfinished.csv", "solver") == ["greedy"] * 2
 

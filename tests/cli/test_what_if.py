@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fairhose.experiments.routing_trials import fabric_text
-from tests.controller.gate.setting import HEAVY, THREE_TIER
+from fairhose.benchmarks.routing.trials import fabric_text
+from tests.controller.routing.setting import HEAVY, THREE_TIER
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 WHAT_IF = "delay", "what-if", EXAMPLES / "routing.yaml", EXAMPLES / "routing-demands.csv"

@@ -9,9 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from fairhose.cli.status_view import view
-from fairhose.controller.devices.entries import Change, Flow, Group, Meter
-from fairhose.controller.metrics import Metrics
-from fairhose.controller.status import status
+from fairhose.controller.api.metrics import Metrics
+from fairhose.controller.api.status import status
+from fairhose.controller.devices.entries import EntryChange, FlowEntry, Group, Meter
 from fairhose.errors import InputError, UnavailableError
 from fairhose.simulator.devices.world import World
 
@@ -95,9 +95,13 @@ def test_missing_statistics_are_not_taken_for_silence(tmp_path):
 
 def test_a_restart_removes_stale_entries_and_disturbs_no_limit(tmp_path):
     world = flooded(tmp_path)
-    stale = [Meter(20_000, 5, 5), Group(0xFA1B0009, "select", (1,)), Flow(9, 1, (), cookie=0xFA1B)]
+    stale = [
+        Meter(20_000, 5, 5),
+        Group(0xFA1B0009, "select", (1,)),
+        FlowEntry(9, 1, (), cookie=0xFA1B),
+    ]
     switch = world.switches["h1"]
-    switch.apply([Change("add", entry) for entry in stale])
+    switch.apply([EntryChange("add", entry) for entry in stale])
     world.start_controller()
     for _ in range(5):
         world.run()
@@ -116,7 +120,7 @@ def test_without_a_controller_pairs_fall_to_their_grants(tmp_path):
 def test_without_a_server_the_local_rule_answers_and_status_says_why(tmp_path):
     world = World(tmp_path, FABRIC)
 
-    def dead(question):
+    def dead(request):
         raise UnavailableError("no answer")
 
     world.allocator, world.wants = dead, {GOLD: 80, BRONZE: 80}

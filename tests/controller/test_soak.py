@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
+from fairhose.benchmarks.grants import HOSTS, LEAF, green_soak, random_fabric, storms
+from fairhose.controller.api.status import status
 from fairhose.controller.devices import dataplane as dataplane_module
-from fairhose.controller.status import status
-from fairhose.experiments.soak import HOSTS, LEAF, green_soak, random_fabric, storms
 from fairhose.simulator.devices.world import World
 
 
@@ -45,7 +45,7 @@ def judge(world, wants, rates, spines_of, slack):
 
 def judge_plan(world):
     state, fabric = world.controller.state, world.fabric
-    demands, routes = state.plan.question.demands, state.routes
+    demands, routes = state.plan.request.demands, state.routes
     names = [(fabric.vms[s], fabric.vms[t]) for s, t in zip(demands.src, demands.dst, strict=True)]
     ends = zip(routes.src_host, routes.dst_host, routes.share, strict=True)
     shares = {(HOSTS[s], HOSTS[t]): dict(zip(["s1", "s2"], row, strict=True)) for s, t, row in ends}

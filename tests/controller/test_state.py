@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from fairhose.controller.gate.remote import RemoteRouting
-from fairhose.controller.places import control_socket, state_dir_for
-from fairhose.controller.remote import Remote
-from fairhose.controller.status import status
+from fairhose.controller.api.remote import Remote
+from fairhose.controller.api.remote_routing import RemoteRouting
+from fairhose.controller.api.status import status
 from fairhose.errors import InputError, UnavailableError
+from fairhose.proto.addresses import control_socket, state_dir_for
 from fairhose.simulator.devices.world import World
 from tests.controller.test_runtime import FABRIC, SHARES, flooded
 from tests.lab.waiting import until
@@ -102,7 +102,7 @@ def test_a_reload_that_cannot_connect_to_a_new_host_changes_nothing(tmp_path):
         def close(self):
             closed.append(self)
 
-    object.__setattr__(controller.dataplane.outside, "connect_agent", Agent)
+    object.__setattr__(controller.dataplane.environment, "connect_agent", Agent)
     edited = FABRIC.replace("[h1]", "[h3, h4, h1]").replace("{g1: h1", "{g0: h3, g1: h1")
     world.path.write_text(edited)
     with pytest.raises(InputError, match="not readable"):

@@ -16,13 +16,14 @@ from scipy.optimize import linprog
 
 from fairhose.allocation.problem import build_problem
 from fairhose.allocation.solve import allocate
-from fairhose.controller import loop, routing
-from fairhose.controller.demand import Estimates
-from fairhose.controller.keys import pair_keys
+from fairhose.controller import loop
+from fairhose.controller.demand.estimates import Estimates
+from fairhose.controller.routing import placement
 from fairhose.errors import InputError
 from fairhose.fabric.admission import admit, fullest_links
 from fairhose.fabric.files import parse_fabric
-from fairhose.fabric.generate import Sample
+from fairhose.fabric.generate import GeneratedFabric
+from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.topology import Demands
 from tests.allocation.oracle import assert_promises, cables
 from tests.allocation.shapes import named
@@ -127,7 +128,7 @@ def test_just_that_is_admitted_which_fits_under_the_worst_traffic(seed):
     for demands in traffic:
         allocation = allocate(build_problem(fabric.topology, demands), "fair")
         assert allocation.shortfall_mbps == 0
-        assert_promises(Sample(fabric.topology, demands), allocation.rate)
+        assert_promises(GeneratedFabric(fabric.topology, demands), allocation.rate)
 
     oversold = scaled(fabric, 1.001)
     with pytest.raises(InputError, match="oversold"):
@@ -143,7 +144,7 @@ def test_the_controllers_routes_carry_what_is_admitted_as_traffic_turns(
     seed, coloured, to_the_brim
 ):
     """Splits are rounded to buckets, which shows only on a link that is booked to the brim."""
-    rounded = 1 / (1 + (uneven_fabric(seed).topology.planes - 1) / routing.BUCKETS) - 1e-5
+    rounded = 1 / (1 + (uneven_fabric(seed).topology.planes - 1) / placement.BUCKETS) - 1e-5
     fabric, traffic = sold_out(seed, 1 if to_the_brim else rounded)
     state = loop.State.start(fabric.topology, coloured)
     for demands in traffic:
@@ -151,10 +152,10 @@ def test_the_controllers_routes_carry_what_is_admitted_as_traffic_turns(
         keys = pair_keys(demands.src, demands.dst)[sending]
         state = replace(state, estimates=Estimates.known(keys, demands.mbps[sending]))
         state = loop.replan(state, loop.local_rule, loop.Policy(coloured=coloured))
-        sample = Sample(fabric.topology, state.plan.question.demands, state.routes)
+        sample = GeneratedFabric(fabric.topology, state.plan.request.demands, state.routes)
         rate = state.plan.allocation.rate
         assert_promises(sample, rate, minimums_fit=not to_the_brim)
-        assert (rate >= rounded * state.plan.question.problem.promised).all()
+        assert (rate >= rounded * state.plan.request.problem.promised).all()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fairhose.errors import InputError
 from fairhose.fabric.demands import pair_of
 from fairhose.fabric.files import load_fabric, parse_fabric
-from fairhose.fabric.units import parse_mbps
+from fairhose.formats.units import parse_mbps
 
 CLEAN = """\
 fabric:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from fairhose.allocation.kernels import link_load
 from fairhose.allocation.lp import incidence
-from fairhose.allocation.passes import link_load
 from fairhose.fabric.generate import mixed_sample, paper_sample
 from fairhose.fabric.paths import trace_paths
 from fairhose.fabric.topology import Routes

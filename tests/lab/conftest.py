@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from fairhose.client import Client
-from fairhose.simulator.lab.finding import why_unavailable
+from fairhose.simulator.lab.discovery import why_unavailable
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fairhose.experiments import routing_act
+from fairhose.demo import reroute
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,7 +42,7 @@ def test_the_installed_demo_gives_the_victim_its_minimum_back_and_vetoes_a_harmf
     act = summary["routing"]
     assert [d["verdict"] for d in act["decisions"]] == ["rejected", "applied", "forced"]
     assert "past its objective" in act["decisions"][0]["reason"]
-    found = routing_act.veto(act)
+    found = reroute.veto(act)
     assert found["found_without_ms"] < found["objective_ms"] < found["found_with_ms"]
     backup = act["each_second"]["mbps"]["backup"][round(act["decisions"][-1]["at_s"]) + 2 :]
     assert len(backup) >= 3

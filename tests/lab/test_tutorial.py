@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fairhose.simulator.lab.finding import UNSHARE
+from fairhose.simulator.lab.discovery import UNSHARE
 
 ROOT = Path(__file__).parents[2]
 

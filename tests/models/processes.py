@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from fairhose.experiments.processes import live_processes
+from fairhose.benchmarks.processes import live_processes
 
 
 def wait_until_ended(pids, timeout_s=60):

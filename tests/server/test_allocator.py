@@ -25,7 +25,7 @@ from fairhose.fabric.generate import drift, mixed_sample, paper_sample, sparse_s
 from fairhose.models.prices.rule import FORMAT, SHAPES
 from fairhose.models.solvers import load_solver
 from fairhose.models.weights import save_weights
-from fairhose.proto.allocation import Request, decode_allocation, decode_request, encode_request
+from fairhose.proto.allocation import WireRequest, decode_allocation, decode_request, encode_request
 from fairhose.proto.transport import connect
 from fairhose.proto.v1 import allocator_pb2, allocator_pb2_grpc
 from fairhose.server.allocator import TopologyCache
@@ -173,7 +173,9 @@ def test_bad_requests_are_refused_with_their_cause(client):
 
 
 SMALL = next(s for s in (mixed_sample(seed, 12) for seed in range(999)) if s.routes is not None)
-VALID = encode_request(Request(SMALL.topology, SMALL.demands, SMALL.routes, "fair", "", 0.05, None))
+VALID = encode_request(
+    WireRequest(SMALL.topology, SMALL.demands, SMALL.routes, "fair", "", 0.05, None)
+)
 
 
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)

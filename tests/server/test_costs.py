@@ -14,7 +14,7 @@ from fairhose.fabric.generate import mixed_sample, sparse_sample
 from fairhose.fabric.topology import Routes
 from fairhose.models.delay.graph import build_graph
 from fairhose.models.delay.predictor import MAX_HOPS, MAX_QUEUES
-from fairhose.models.delay.scenarios import wan
+from fairhose.models.delay.random_networks import wan
 from fairhose.models.gperfisol.network import MAX_PAIRS
 from fairhose.models.solvers import load_solver
 from fairhose.server import allocator, costs

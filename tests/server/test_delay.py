@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fairhose.errors import InputError
 from fairhose.models.delay.predictor import DelayModel
-from fairhose.models.delay.scenarios import wan
+from fairhose.models.delay.random_networks import wan
 from fairhose.proto.delay import MAX_CANDIDATES, decode_request, encode_request
 from fairhose.proto.v1 import delay_pb2, delay_pb2_grpc
 from fairhose.queueing.network import Flows, Network

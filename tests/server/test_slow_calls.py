@@ -23,9 +23,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from fairhose.allocation import solve
 from fairhose.allocation.problem import build_problem
+from fairhose.benchmarks.processes import family, live_processes
 from fairhose.client import Client
 from fairhose.errors import InputError
-from fairhose.experiments.processes import family, live_processes
 from fairhose.fabric.generate import paper_sample, sparse_sample
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.prices.rule import FORMAT, SHAPES
@@ -46,7 +46,7 @@ PATIENCE_S = 120
 
 
 def request(sample, solver):
-    asked = allocation.Request(sample.topology, sample.demands, None, "fair", solver, 0, None)
+    asked = allocation.WireRequest(sample.topology, sample.demands, None, "fair", solver, 0, None)
     return allocation.encode_request(asked)
 
 

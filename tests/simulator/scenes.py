@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fairhose.fabric.document import parse_document
-from fairhose.simulator.scenario_file import scenario_from
+from fairhose.formats.document import parse_document
+from fairhose.simulator.scenario.files import scenario_from
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples" / "scenarios"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.controller.devices.pair_ids import Ids
-from fairhose.controller.keys import find, merged, take
+from fairhose.fabric.keys import find, merged, take
 from fairhose.fabric.topology import Floats
-from fairhose.fabric.units import TUNNEL_BYTES
+from fairhose.formats.units import TUNNEL_BYTES
+from fairhose.proto.agent import Ids
 
 _SHORTEST_S = 0.05  # a window shorter than this says little
 

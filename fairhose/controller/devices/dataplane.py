@@ -9,22 +9,23 @@ from functools import partial
 
 import numpy as np
 
-from fairhose.controller.demand import Usage
-from fairhose.controller.devices.entries import Change, Program
+from fairhose.controller.demand.estimates import Usage
+from fairhose.controller.demand.limits import Limits
+from fairhose.controller.devices.entries import EntryChange, Program
 from fairhose.controller.devices.handover import safe_grants
 from fairhose.controller.devices.meters import Kbps, LimitTable
 from fairhose.controller.devices.mirror import Mirror
-from fairhose.controller.devices.pair_ids import HostLimits, Ids, PairIds, unlisted_id
+from fairhose.controller.devices.pair_ids import PairIds
 from fairhose.controller.devices.pipeline import HostPrograms
-from fairhose.controller.devices.shapers import Agent, Shapers
+from fairhose.controller.devices.shapers import Agent, RemoteShapers
 from fairhose.controller.devices.underlay import UnderlayPrograms
 from fairhose.controller.devices.usage import usage_from
-from fairhose.controller.keys import Keys, ends, find, merged, take
-from fairhose.controller.limits import Limits
 from fairhose.controller.loop import State
 from fairhose.controller.settings import Settings
+from fairhose.fabric.keys import Keys, ends, find, merged, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats
+from fairhose.proto.agent import HostLimits, Ids, unlisted_id
 
 _SILENT = "does not answer"
 _AUDITED_FLOWS = 500  # in an interval, on average: parsing them is slow
@@ -32,7 +33,7 @@ _SETTLE_S = 10.0  # Open vSwitch waits up to 8 s between attempts to reconnect
 
 
 @dataclass(frozen=True)
-class Outside:
+class Environment:
     """The clock and the connections, which a test replaces."""
 
     clock: Callable[[], float]
@@ -42,18 +43,18 @@ class Outside:
 
 class Dataplane:
     def __init__(
-        self, fabric: Fabric, settings: Settings, outside: Outside, wake: Callable[[], None]
+        self, fabric: Fabric, settings: Settings, environment: Environment, wake: Callable[[], None]
     ) -> None:
         self.settings = settings
-        self.outside = outside
+        self.environment = environment
         self.wake = wake
         self.mirrors: dict[int, Mirror] = {}  # by datapath id
-        self.shapers: dict[str, Shapers] = {}
+        self.shapers: dict[str, RemoteShapers] = {}
         self.withheld: dict[str, list[str]] = {}  # by device: what observe-only mode did not send
         self.notices: deque[tuple[str, Ids]] = deque()  # hosts, and pairs that they noticed
         self._measured: set[str] = set()  # hosts whose pairs have reached the estimates
         self._audits = self._audit_debt = 0
-        self._settled_s = outside.clock() + _SETTLE_S
+        self._settled_s = environment.clock() + _SETTLE_S
         self.use(fabric)
 
     def use(self, fabric: Fabric) -> None:
@@ -83,7 +84,7 @@ class Dataplane:
         for dropped in old.values():
             dropped.agent.close()
 
-    def _connected(self, fabric: Fabric) -> dict[str, Shapers]:
+    def _connected(self, fabric: Fabric) -> dict[str, RemoteShapers]:
         """The shapers of each host, with new connections where the fabric needs them."""
         shapers = {}
         with ExitStack() as unless_all_connect:
@@ -92,7 +93,9 @@ class Dataplane:
                 if host in self.shapers and self.shapers[host].target == target:
                     shapers[host] = self.shapers[host]
                 else:
-                    shapers[host] = Shapers(host, target, self.outside.connect_agent(target))
+                    shapers[host] = RemoteShapers(
+                        host, target, self.environment.connect_agent(target)
+                    )
                     unless_all_connect.callback(shapers[host].agent.close)
             unless_all_connect.pop_all()
         return shapers
@@ -135,7 +138,7 @@ class Dataplane:
             needs_meters = self.settings.metered and (shapers is None or shapers.fault)
             if needs_meters and mirror.switch and mirror.ready:
                 counters[host] = mirror.switch.meter_counters()
-        self.outside.wait([*readings.values(), *counters.values()], timeout_s)
+        self.environment.wait([*readings.values(), *counters.values()], timeout_s)
 
         measured, arrived, index = {}, {}, self.fabric.host_index
         for host, metered in counters.items():
@@ -187,7 +190,9 @@ class Dataplane:
             mirror.read_back()
 
     def _programs(self, state: State) -> dict[str, Program]:
-        if self.outside.clock() > self._settled_s:  # on these, tenants could colour for themselves
+        if (
+            self.environment.clock() > self._settled_s
+        ):  # on these, tenants could colour for themselves
             unread = {host for host, shapers in self.shapers.items() if not shapers.may_hold}
             for host in unread ^ self._without_agent:
                 index = self.fabric.host_index[host]
@@ -215,7 +220,7 @@ class Dataplane:
 
     def _waits_for_others(self, mirror: Mirror) -> bool:
         """After a restart, a leaf keeps its routes until the state of every link is known."""
-        if self.outside.clock() > self._settled_s or mirror.name not in self.fabric.leaves:
+        if self.environment.clock() > self._settled_s or mirror.name not in self.fabric.leaves:
             return False
         leaves = (self.by_name[leaf] for leaf in self.fabric.leaves)
         return bool(mirror.flows) and any(leaf.ports_up is None for leaf in leaves)
@@ -284,7 +289,7 @@ class Dataplane:
                 self.withheld[f"{host} limits"] = [str(change) for change in changes]
             else:
                 batches[mirror], zeroed[mirror], table.entries = changes, restarted, entries
-        sent_s = self.outside.clock()
+        sent_s = self.environment.clock()
         for mirror in self._send(batches, also):
             mirror.limits.counters.restart(zeroed.pop(mirror), sent_s)
         for mirror, ids in zeroed.items():  # these meters may or may not have started again
@@ -305,11 +310,11 @@ class Dataplane:
         return table.exact_kbps(limits), table.short_buckets(limits.ids)
 
     def _send(
-        self, batches: dict[Mirror, list[Change]], also: Iterable[Future] = ()
+        self, batches: dict[Mirror, list[EntryChange]], also: Iterable[Future] = ()
     ) -> Iterator[Mirror]:
         """Sends to all at once, and returns the switches that confirmed everything."""
         answers = {m: m.switch.apply(batch) for m, batch in batches.items() if batch and m.switch}
-        self.outside.wait([*answers.values(), *also], self.settings.stage_timeout_s)
+        self.environment.wait([*answers.values(), *also], self.settings.stage_timeout_s)
         failed = set()
         for mirror, answer in answers.items():
             silence = _fault(answer)

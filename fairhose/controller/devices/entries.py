@@ -24,7 +24,7 @@ GROUP_IDS = range(0xFA1B0000, 0xFA1C0000)
 Action = tuple[Any, ...]
 
 
-class Flow(NamedTuple):
+class FlowEntry(NamedTuple):
     table: int
     priority: int
     match: tuple[tuple[str, Any], ...]
@@ -47,9 +47,9 @@ class Flow(NamedTuple):
         return f"flow table={self.table} priority={self.priority} {match} -> {','.join(steps)}"
 
 
-def flow(table: int, priority: int, match: dict[str, Any], **instructions: Any) -> Flow:
+def flow(table: int, priority: int, match: dict[str, Any], **instructions: Any) -> FlowEntry:
     """A flow whose cookie is a hash of the rest, so that equal cookies mean equal flows."""
-    plain = Flow(table, priority, tuple(sorted(match.items())), **instructions)
+    plain = FlowEntry(table, priority, tuple(sorted(match.items())), **instructions)
     digest = hashlib.blake2b(repr(tuple(plain)).encode(), digest_size=6).digest()
     return plain._replace(cookie=OWNER | int.from_bytes(digest))
 
@@ -66,9 +66,9 @@ class Meter(NamedTuple):
     burst_kbit: int = 0
 
 
-class Change(NamedTuple):
+class EntryChange(NamedTuple):
     verb: Literal["add", "modify", "delete"]
-    entry: Flow | Group | Meter
+    entry: FlowEntry | Group | Meter
 
     def __str__(self) -> str:
         return f"{self.verb} {self.entry}"
@@ -78,11 +78,11 @@ class Change(NamedTuple):
 class Program:
     """All that a switch should hold, apart from the limits."""
 
-    flows: dict[int, Flow]  # by cookie
+    flows: dict[int, FlowEntry]  # by cookie
     groups: tuple[Group, ...] = ()
 
     @classmethod
-    def of(cls, flows: Sequence[Flow], groups: Sequence[Group] = ()) -> "Program":
+    def of(cls, flows: Sequence[FlowEntry], groups: Sequence[Group] = ()) -> "Program":
         return cls({each.cookie: each for each in flows}, tuple(groups))
 
 
@@ -90,7 +90,7 @@ class Program:
 class Dump:
     """The entries of ours that a switch holds. Of a flow's actions, only a group is read back."""
 
-    flows: list[Flow]
+    flows: list[FlowEntry]
     groups: list[Group]
     meters: list[Meter]
     ports_up: set[int]
@@ -110,5 +110,5 @@ class Switch(Protocol):
 
     def meter_counters(self) -> Future[MeterCounters]: ...
 
-    def apply(self, changes: Sequence[Change]) -> Future[list[str]]:
+    def apply(self, changes: Sequence[EntryChange]) -> Future[list[str]]:
         """Applies changes in order, and answers with a line for each that was refused."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairhose.controller.keys import Keys, ends
+from fairhose.fabric.keys import Keys, ends
 from fairhose.fabric.topology import Flags, Floats, Indices, Topology
 
 _ROUNDING = 1 + 1e-7

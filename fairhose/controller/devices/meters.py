@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.controller.demand import FLOODING
+from fairhose.controller.demand.estimates import FLOODING
 from fairhose.controller.devices.counters import Counters, Rates
-from fairhose.controller.devices.entries import METER_IDS, Change, Dump, Meter, MeterCounters
-from fairhose.controller.devices.pair_ids import HostLimits, Ids, unlisted_id
+from fairhose.controller.devices.entries import METER_IDS, Dump, EntryChange, Meter, MeterCounters
 from fairhose.controller.devices.pipeline import Layout
-from fairhose.controller.keys import find, take
+from fairhose.fabric.keys import find, take
 from fairhose.fabric.topology import Flags, Floats
-from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.proto.agent import HostLimits, Ids, unlisted_id
 
 Kbps = NDArray[np.int64]
 
@@ -120,7 +120,7 @@ class LimitTable:
         old = self._installed_kbps(ids)
         return np.where(old > 0, np.minimum(old, kbps), kbps)
 
-    def changes(self, ids: Ids, kbps: Kbps, short: Flags) -> tuple[list[Change], Entries, Ids]:
+    def changes(self, ids: Ids, kbps: Kbps, short: Flags) -> tuple[list[EntryChange], Entries, Ids]:
         """The changes that give these rates, the entries after them, and the meters they zero."""
         old, limit_flow = self.entries, self.layout.limit_flow
         row, known = find(old.ids, ids)
@@ -128,12 +128,12 @@ class LimitTable:
         changes = []
         for gone in np.flatnonzero(~find(ids, old.ids)[1]):
             if self.metered:  # its flow goes with it
-                changes.append(Change("delete", Meter(int(old.meter_ids[gone]))))
+                changes.append(EntryChange("delete", Meter(int(old.meter_ids[gone]))))
             else:
-                changes.append(Change("delete", limit_flow(int(old.ids[gone]), None)))
+                changes.append(EntryChange("delete", limit_flow(int(old.ids[gone]), None)))
         new = np.flatnonzero(~known)
         if not self.metered:
-            changes += [Change("add", limit_flow(pair, None)) for pair in ids[new].tolist()]
+            changes += [EntryChange("add", limit_flow(pair, None)) for pair in ids[new].tolist()]
             return changes, Entries(ids, meter_ids, np.zeros_like(kbps), short), ids[:0]
 
         if len(new):
@@ -143,9 +143,11 @@ class LimitTable:
         changed = np.flatnonzero(~same)
         columns = (column[changed].tolist() for column in (ids, meter_ids, kbps, short, known))
         for pair, meter_id, rate, is_short, existed in zip(*columns, strict=True):
-            changes.append(Change("modify" if existed else "add", meter(meter_id, rate, is_short)))
+            changes.append(
+                EntryChange("modify" if existed else "add", meter(meter_id, rate, is_short))
+            )
             if not existed:
-                changes.append(Change("add", limit_flow(pair, meter_id)))
+                changes.append(EntryChange("add", limit_flow(pair, meter_id)))
         return changes, Entries(ids, meter_ids, kbps, short), ids[changed]
 
     def _installed_kbps(self, ids: Ids) -> Kbps:

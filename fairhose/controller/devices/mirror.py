@@ -4,7 +4,15 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from fairhose.controller.devices.entries import Change, Dump, Flow, Group, Meter, Program, Switch
+from fairhose.controller.devices.entries import (
+    Dump,
+    EntryChange,
+    FlowEntry,
+    Group,
+    Meter,
+    Program,
+    Switch,
+)
 from fairhose.controller.devices.meters import LimitTable
 
 log = logging.getLogger(__name__)
@@ -16,7 +24,7 @@ class Mirror:
         self.limits = limits
         self.wake = wake
         self.switch: Switch | None = None
-        self.flows: dict[int, Flow] = {}
+        self.flows: dict[int, FlowEntry] = {}
         self.groups: dict[int, Group] = {}
         self.stray_meters: list[Meter] = []
         self.ports_up: set[int] | None = None  # None until the switch has first been read
@@ -89,23 +97,23 @@ class Mirror:
         elif self._dump and not self._dump.done():
             self.fault = self.fault or "does not answer"
 
-    def changes(self, program: Program) -> tuple[list[Change], list[Change]]:
+    def changes(self, program: Program) -> tuple[list[EntryChange], list[EntryChange]]:
         """First what only adds, then what redirects or removes: make before break."""
         stale = [self.flows[cookie] for cookie in self.flows.keys() - program.flows.keys()]
         taken = {found.slot for found in stale}
         make = [
-            Change("modify" if group.id in self.groups else "add", group)
+            EntryChange("modify" if group.id in self.groups else "add", group)
             for group in program.groups
             if self.groups.get(group.id) != group
         ]
-        redirect: list[Change] = []
+        redirect: list[EntryChange] = []
         for cookie, wanted in program.flows.items():
             if cookie not in self.flows:
-                (redirect if wanted.slot in taken else make).append(Change("add", wanted))
+                (redirect if wanted.slot in taken else make).append(EntryChange("add", wanted))
         unwanted = self.groups.keys() - {group.id for group in program.groups}
-        gone: list[Flow | Group | Meter] = [*stale, *self.stray_meters]
+        gone: list[FlowEntry | Group | Meter] = [*stale, *self.stray_meters]
         gone += (self.groups[each] for each in unwanted)
-        return make, redirect + [Change("delete", entry) for entry in gone]
+        return make, redirect + [EntryChange("delete", entry) for entry in gone]
 
     def confirm(self, program: Program) -> None:
         self.flows, self.groups = program.flows, {group.id: group for group in program.groups}

@@ -1,42 +1,15 @@
-"""How a host knows a pair: by the sender's port and the receiver's MAC, as one 64-bit id.
-
-Unlike the indices of VMs, these ids survive an edit of the fabric file and a restart.
-"""
+"""Translates between pairs of VMs and the 64-bit ids by which their hosts know them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.controller.keys import Keys, ends, find, pair_keys, take
-from fairhose.controller.limits import Limits
+from fairhose.controller.demand.limits import Limits
+from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats
-
-Ids = NDArray[np.uint64]
-
-UNLISTED = 0  # in place of a MAC: all the pairs of a VM that have no entry of their own
-_MAC = 2**48 - 1
-
-
-def pair_id(port: int, mac: int) -> int:
-    return port << 48 | mac
-
-
-def split_id(pair: int) -> tuple[int, int]:
-    return pair >> 48, pair & _MAC
-
-
-def unlisted_id(ids: Ids) -> Ids:
-    return ids & ~np.uint64(_MAC)
-
-
-@dataclass(frozen=True, eq=False)
-class HostLimits:
-    ids: Ids  # sorted
-    mbps: Floats
-    grant_mbps: Floats  # a VM's unlisted pairs have none
+from fairhose.proto.agent import MAC_BITS, HostLimits, Ids
 
 
 class PairIds:
@@ -54,7 +27,7 @@ class PairIds:
     def keys(self, host: NDArray[np.integer], ids: Ids) -> tuple[Keys, Flags]:
         """The pair that each id stands for on its host, and whether there is one."""
         src, has_src = self.senders.find(pair_keys(host, (ids >> 48).astype(np.int64)))
-        rank, has_mac = find(self.macs, ids & _MAC)
+        rank, has_mac = find(self.macs, ids & MAC_BITS)
         tenant = take(self.topology.vm_tenant, src, has_src, 0)
         dst, has_dst = self.receivers.find(pair_keys(tenant, rank))
         return pair_keys(src, dst), has_src & has_mac & has_dst & (src != dst)

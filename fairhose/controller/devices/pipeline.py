@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from fairhose.controller.devices.entries import Action, Flow, Program, flow
-from fairhose.controller.devices.pair_ids import UNLISTED, pair_id, split_id
+from fairhose.controller.devices.entries import Action, FlowEntry, Program, flow
 from fairhose.fabric.marks import dscp
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.wiring import TUNNEL, format_mac
+from fairhose.proto.agent import UNLISTED, pair_id, split_id
 
 TABLES = 4
 IPV4, IPV6, ARP = 0x0800, 0x86DD, 0x0806
@@ -43,7 +43,7 @@ class Layout:
     def notice_table(self) -> int:
         return self.first_table + 3
 
-    def limit_flow(self, pair: int, meter: int | None) -> Flow:
+    def limit_flow(self, pair: int, meter: int | None) -> FlowEntry:
         port, mac = split_id(pair)
         rest = {"meter": meter, "goto": self.next_table}
         if mac == UNLISTED:
@@ -51,7 +51,7 @@ class Layout:
             return flow(self.limit_table, _GENERAL, {"in_port": port}, apply=notice, **rest)
         return flow(self.limit_table, _EXACT, {"in_port": port, "eth_dst": format_mac(mac)}, **rest)
 
-    def pair_in(self, found: Flow) -> int | None:
+    def pair_in(self, found: FlowEntry) -> int | None:
         """The pair that a dumped flow limits, if it is just as `limit_flow` would make it."""
         match = dict(found.match)
         if found.table != self.limit_table or "in_port" not in match:
@@ -67,7 +67,7 @@ class HostPrograms:
     def __init__(self, fabric: Fabric, layout: Layout) -> None:
         self.fabric = fabric
         self.layout = layout
-        self._reach: dict[tuple[int, int | None], list[Flow]] = {}
+        self._reach: dict[tuple[int, int | None], list[FlowEntry]] = {}
 
     def program(self, host: int, has_agent: bool = True) -> Program:
         t, layout = self.fabric.topology, self.layout
@@ -85,7 +85,7 @@ class HostPrograms:
         return Program.of(flows)
 
     @cached_property
-    def _fallbacks(self) -> list[Flow]:
+    def _fallbacks(self) -> list[FlowEntry]:
         """Traffic passes even where the switch has refused a VM's meter."""
         layout, first = self.layout, self.layout.first_table
         flows = [flow(layout.limit_table, _LAST, {}, goto=layout.next_table)]
@@ -98,7 +98,7 @@ class HostPrograms:
             flows.append(flow(first + 1, _LAST, {}, goto=layout.limit_table))
         return flows
 
-    def _admit(self, vm: int, tunnel: int, has_agent: bool) -> list[Flow]:
+    def _admit(self, vm: int, tunnel: int, has_agent: bool) -> list[FlowEntry]:
         wired, tenant = self.fabric.wiring.vms[vm], self.fabric.tenant_of(vm)
         table, mac = self.layout.first_table, format_mac(wired.mac)
         onward: dict[str, Any] = {"metadata": tenant.vni, "goto": table + 1}
@@ -120,7 +120,7 @@ class HostPrograms:
             ]
         return flows
 
-    def _destination(self, vm: int, tunnel: int | None) -> list[Flow]:
+    def _destination(self, vm: int, tunnel: int | None) -> list[FlowEntry]:
         fabric, table = self.fabric, self.layout.first_table + 1
         wired, vni = fabric.wiring.vms[vm], fabric.tenant_of(vm).vni
         mac = format_mac(wired.mac)

@@ -7,57 +7,16 @@ agent or the shapers in between, they converge.
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairhose.controller.devices.counters import Counters, Rates
-from fairhose.controller.devices.pair_ids import HostLimits, Ids, split_id
-from fairhose.controller.keys import find, take
+from fairhose.fabric.keys import find, take
 from fairhose.fabric.topology import Floats
-from fairhose.fabric.wiring import format_mac
+from fairhose.proto.agent import HostLimits, Ids, Reading, Receipt, Update
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    clock_s: float  # the host's own
-    limits: HostLimits
-    counts: NDArray[np.int64]  # rows of sent bytes, sent packets and dropped packets
-    arrival_ids: Ids  # sorted: the pairs that its VMs have received from
-    arrivals: NDArray[np.int64]  # rows of delivered bytes and packets
-    token: int
-
-
-@dataclass(frozen=True, eq=False)
-class Update:
-    changed: HostLimits
-    removed: Ids
-    lease_s: float
-    token: int  # of the reading that it follows
-    drop_precedence: bool
-
-    def __len__(self) -> int:
-        return len(self.changed.ids) + len(self.removed)
-
-    def lines(self) -> list[str]:
-        def named(pair: int) -> str:
-            port, mac = split_id(pair)
-            return f"shaper port={port} to={format_mac(mac) if mac else 'unlisted'}"
-
-        new = self.changed
-        rows = zip(new.ids.tolist(), new.mbps, new.grant_mbps, strict=True)
-        sets = [f"set {named(p)} {mbps:.4g}Mbps grant={grant:.4g}Mbps" for p, mbps, grant in rows]
-        return sets + [f"delete {named(pair)}" for pair in self.removed.tolist()]
-
-
-@dataclass(frozen=True)
-class Receipt:
-    clock_s: float
-    refused: list[str]
 
 
 class Agent(Protocol):
@@ -71,7 +30,7 @@ class Agent(Protocol):
     def close(self) -> None: ...
 
 
-class Shapers:
+class RemoteShapers:
     def __init__(self, host: str, target: str, agent: Agent) -> None:
         self.host = host
         self.target = target

@@ -9,9 +9,9 @@ from ipaddress import IPv4Address
 
 import numpy as np
 
-from fairhose.controller.devices.entries import GROUP_IDS, Action, Flow, Group, Program, flow
+from fairhose.controller.devices.entries import GROUP_IDS, Action, FlowEntry, Group, Program, flow
 from fairhose.controller.devices.pipeline import ARP, IPV4
-from fairhose.controller.routing import BUCKETS, default_plane
+from fairhose.controller.routing.placement import BUCKETS, default_plane
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.topology import Routes, Topology
 
@@ -57,7 +57,7 @@ class UnderlayPrograms:
                 self._leaves[name] = inputs, self._leaf(index, default[index].tolist(), own)
         return self.upper | {name: program for name, (_, program) in self._leaves.items()}
 
-    def routes_in(self, flows: list[Flow]) -> Routes:
+    def routes_in(self, flows: list[FlowEntry]) -> Routes:
         """The routes that a leaf's flows spell out, for a controller that has just started."""
         host = {IPv4Address(address): index for index, address in enumerate(self.addresses)}
         planes = self.fabric.topology.planes
@@ -94,7 +94,7 @@ class UnderlayPrograms:
             flows += self._route(self.addresses[src], self.addresses[dst], share.tolist())
         return Program.of(flows, groups)
 
-    def _route(self, src: str, dst: str, share: list[float]) -> Iterator[Flow]:
+    def _route(self, src: str, dst: str, share: list[float]) -> Iterator[FlowEntry]:
         match = {"eth_type": IPV4, "ipv4_src": src, "ipv4_dst": dst}
         if 1 in share:
             yield flow(self.table, _PINNED, match, apply=(_plane(share.index(1)),))
@@ -127,7 +127,7 @@ class UnderlayPrograms:
             flows += self._towards(host, ("output", ports[fabric.spines[pod][plane]]))
         return Program.of(flows)
 
-    def _towards(self, host: int, action: Action) -> list[Flow]:
+    def _towards(self, host: int, action: Action) -> list[FlowEntry]:
         """An ARP request follows the same path as the packets that wait for its answer."""
         address = self.addresses[host]
         matches = {"eth_type": IPV4, "ipv4_dst": address}, {"eth_type": ARP, "arp_tpa": address}

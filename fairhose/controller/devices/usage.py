@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fairhose.controller.demand import Usage
+from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.devices.counters import Rates
-from fairhose.controller.devices.pair_ids import HostLimits, Ids, PairIds, unlisted_id
-from fairhose.controller.keys import Keys, ends, find, pair_keys, take
+from fairhose.controller.devices.pair_ids import PairIds
+from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.topology import Floats
+from fairhose.proto.agent import HostLimits, Ids, unlisted_id
 
 _SAME_SPAN = 1.2  # a sender that was read for longer than this times its receiver says nothing
 

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from fairhose.controller.devices.pair_ids import pair_id
 from fairhose.controller.runtime import Controller
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.connection import Connection
 from fairhose.controller.ryu.framework import DEAD, MAIN, REPLIES, events, ofp, on
 from fairhose.controller.ryu.messages import is_up
 from fairhose.errors import InputError
+from fairhose.proto.agent import pair_id
 
 
 class Fairhose(framework.App):

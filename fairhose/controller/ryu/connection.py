@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from fairhose.controller.devices.entries import Change, Dump, MeterCounters
+from fairhose.controller.devices.entries import Dump, EntryChange, MeterCounters
 from fairhose.controller.ryu import messages
 from fairhose.controller.ryu.framework import ofp, parser
 from fairhose.errors import UnavailableError
@@ -46,7 +46,7 @@ class Connection:
             lambda done: messages.counters_from(done.replies()[0], time.monotonic()),
         )
 
-    def apply(self, changes: Sequence[Change]) -> Future[list[str]]:
+    def apply(self, changes: Sequence[EntryChange]) -> Future[list[str]]:
         return self._exchange(
             changes,
             lambda done: [f"{changes[at]}: {error}" for at, error in done.errors.items()],

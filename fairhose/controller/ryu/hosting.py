@@ -11,11 +11,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from fairhose.controller.places import tcp_address
 from fairhose.controller.runtime import Controller
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.app import Fairhose
 from fairhose.errors import InputError, UnavailableError
+from fairhose.proto.addresses import tcp_address
 from fairhose.proto.transport import Tls, refuse_occupied
 
 log = logging.getLogger(__name__)

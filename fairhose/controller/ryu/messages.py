@@ -12,9 +12,9 @@ from fairhose.controller.devices.entries import (
     OWNER,
     OWNER_MASK,
     Action,
-    Change,
     Dump,
-    Flow,
+    EntryChange,
+    FlowEntry,
     Group,
     Meter,
     MeterCounters,
@@ -30,8 +30,8 @@ _LEARNED_PRIORITY = 40_000
 
 
 def encoded(datapath: Any, request: Any, xid: int) -> bytes:
-    """A Change, or one of the framework's messages, as it goes on the wire."""
-    if isinstance(request, Change):
+    """A EntryChange, or one of the framework's messages, as it goes on the wire."""
+    if isinstance(request, EntryChange):
         verb, entry = request
         if isinstance(entry, Meter):  # thousands an interval, so without the framework's objects
             header = ofp.OFP_VERSION, ofp.OFPT_METER_MOD, _METER_MOD.size, xid
@@ -43,7 +43,7 @@ def encoded(datapath: Any, request: Any, xid: int) -> bytes:
     return request.buf
 
 
-def _message(datapath: Any, verb: str, entry: Flow | Group) -> Any:
+def _message(datapath: Any, verb: str, entry: FlowEntry | Group) -> Any:
     if isinstance(entry, Group):
         weight = int(entry.kind == "select")
         buckets = [
@@ -108,7 +108,7 @@ def error_text(error: Any) -> str:
     return str(ofp.ofp_error_code_to_str(error.type, getattr(error, "code", 0)))
 
 
-def _instructions(entry: Flow) -> list[Any]:
+def _instructions(entry: FlowEntry) -> list[Any]:
     steps = [] if entry.meter is None else [parser.OFPInstructionMeter(entry.meter)]
     lists = (ofp.OFPIT_APPLY_ACTIONS, entry.apply), (ofp.OFPIT_WRITE_ACTIONS, entry.write)
     for kind, actions in lists:
@@ -142,10 +142,10 @@ def _action(action: Action) -> Any:
     raise ValueError(f"unknown action {action}")
 
 
-def _flow(found: Any) -> Flow:
+def _flow(found: Any) -> FlowEntry:
     meters = [step.meter_id for step in found.instructions if hasattr(step, "meter_id")]
     actions = [action for step in found.instructions for action in getattr(step, "actions", ())]
-    return Flow(
+    return FlowEntry(
         found.table_id,
         found.priority,
         tuple(sorted(found.match.items())),

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from fairhose.controller.devices.entries import OWNER, OWNER_MASK
-from fairhose.controller.places import RUN_DIR, openflow_socket
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.framework import MAIN, REPLIES, cfg, events, hub, ofp, on
 from fairhose.errors import InputError
+from fairhose.proto.addresses import RUN_DIR, openflow_socket
 
 log = logging.getLogger(__name__)
 

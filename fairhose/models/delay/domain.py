@@ -6,11 +6,11 @@ The limits mirror the ranges in `scenarios`. They are ratios, so they hold in an
 import numpy as np
 
 from fairhose.models.delay import theory
-from fairhose.models.delay.queuenet import Problem
+from fairhose.models.delay.queuenet import ModelInput
 from fairhose.queueing.network import Floats, Flows, Ints, Network, Scheduler, offered_load
 
 
-def outside_training(network: Network, flows: Flows, problem: Problem) -> tuple[str, ...]:
+def outside_training(network: Network, flows: Flows, problem: ModelInput) -> tuple[str, ...]:
     """One sentence for each limit that is passed, about the worst offender."""
     reasons = []
 
@@ -64,7 +64,7 @@ def outside_training(network: Network, flows: Flows, problem: Problem) -> tuple[
     return tuple(reasons)
 
 
-def starved(problem: Problem) -> tuple[str, ...]:
+def starved(problem: ModelInput) -> tuple[str, ...]:
     """A class that is all but never served has no mean delay that a run could measure."""
     room = problem.start.queues["room"]
     if room.min() > 2 * theory.LEAST_ROOM:

@@ -22,7 +22,7 @@ _REPORT_EVERY_S = 30.0
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     """Where and how a training command works. The folder holds its data and checkpoints."""
 
     folder: Path
@@ -73,18 +73,18 @@ def joining(device_name: str) -> Iterator[Member]:
         dist.destroy_process_group()
 
 
-def check_checkpoints(run: Run, member: Member, names: Iterable[str]) -> None:
+def check_checkpoints(run: TrainingRun, member: Member, names: Iterable[str]) -> None:
     """Refuses, before any work, a file that `fit` could not resume from."""
     for name in names:
         steps_taken(*_checkpoint(run, member, name))
 
 
-def _checkpoint(run: Run, member: Member, name: str) -> tuple[Path, str]:
+def _checkpoint(run: TrainingRun, member: Member, name: str) -> tuple[Path, str]:
     settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={member.size}"
     return run.folder / f"{name}.checkpoint", settings
 
 
-def gather_data(run: Run, member: Member) -> tuple[list[Path], list[Path]]:
+def gather_data(run: TrainingRun, member: Member) -> tuple[list[Path], list[Path]]:
     """The training and the held-out shards. All processes must see the same folder."""
 
     def ensure(split: str, count: int) -> list[Path]:
@@ -110,7 +110,7 @@ def fit(
     name: str,
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
-    run: Run,
+    run: TrainingRun,
     member: Member,
     *,
     items: int,

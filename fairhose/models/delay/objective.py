@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fairhose.models.delay import theory
-from fairhose.models.delay.queuenet import Problem
-from fairhose.models.delay.scenarios import FAMILIES
+from fairhose.models.delay.queuenet import ModelInput
+from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.delay.shards import Labels, Shard
 from fairhose.queueing.network import Floats
 
@@ -50,8 +50,8 @@ class Target:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    problem: Problem
+class PreparedShard:
+    problem: ModelInput
     delay_cap_s: Floats
     allowance: Tensor  # [F]
     hop_part: Tensor  # [H] of its turn's packets, over the turn's time to send one
@@ -60,10 +60,10 @@ class Lesson:
     turn_loss: Target  # [T]
 
 
-def prepare(shard: Shard) -> Lesson:
+def prepare(shard: Shard) -> PreparedShard:
     labels = shard.labels
     # The rates that the run happened to send explain much of its labels' noise.
-    problem = Problem.of(shard.network, replace(shard.flows, rate_bps=labels.sent_bps))
+    problem = ModelInput.of(shard.network, replace(shard.flows, rate_bps=labels.sent_bps))
     graph = problem.graph
     steady_hop, steady_flow = steady(problem, labels)
     weight = np.array([_WEIGHT[name] for name in FAMILIES])[labels.family]
@@ -78,7 +78,7 @@ def prepare(shard: Shard) -> Lesson:
     send_s = per_turn(served * graph.flows["mean_bits"][graph.hop_flow] / rate) + 1e-30
     turn_weight = per_turn(weight[graph.hop_flow] * steady_hop)
     hop_part = served * problem.unit_s[graph.hop_flow] / send_s[graph.hop_turn]
-    return Lesson(
+    return PreparedShard(
         problem=problem,
         delay_cap_s=labels.delay_cap_s,
         allowance=torch.from_numpy(allowance(problem).astype(np.float32)),
@@ -101,27 +101,27 @@ def prepare(shard: Shard) -> Lesson:
     )
 
 
-def training_error(model: nn.Module, lesson: Lesson) -> Tensor:
-    output = model(lesson.problem, lesson.delay_cap_s)
+def training_error(model: nn.Module, prepared: PreparedShard) -> Tensor:
+    output = model(prepared.problem, prepared.delay_cap_s)
     device = output.delay.device
-    error = lesson.delay.error(output.delay, output.delay + lesson.allowance.to(device))
+    error = prepared.delay.error(output.delay, output.delay + prepared.allowance.to(device))
     wait = torch.zeros_like(output.turn_loss[0]).index_add(
         0,
-        torch.from_numpy(lesson.problem.graph.hop_turn).to(device),
-        output.hop_wait * lesson.hop_part.to(device),
+        torch.from_numpy(prepared.problem.graph.hop_turn).to(device),
+        output.hop_wait * prepared.hop_part.to(device),
     )
-    error = error + 0.5 * lesson.turn_wait.error(wait, wait + 1)
-    error = error + 0.03 * lesson.turn_wait.shortfall(wait)
+    error = error + 0.5 * prepared.turn_wait.error(wait, wait + 1)
+    error = error + 0.03 * prepared.turn_wait.shortfall(wait)
     for loss in output.turn_loss:
-        error = error + 0.2 * lesson.turn_loss.error(loss, (loss * (1 - loss) + 2e-3).sqrt())
+        error = error + 0.2 * prepared.turn_loss.error(loss, (loss * (1 - loss) + 2e-3).sqrt())
     return error
 
 
-def allowance(problem: Problem) -> Floats:
+def allowance(problem: ModelInput) -> Floats:
     return np.maximum(IDLE_ALLOWANCE - problem.fixed, 0)
 
 
-def steady(problem: Problem, labels: Labels) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def steady(problem: ModelInput, labels: Labels) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The hops and flows whose run was long enough to reach a steady state.
 
     This is judged from the inputs alone, so it does not select on the labels. A deep buffer near
@@ -140,7 +140,7 @@ def steady(problem: Problem, labels: Labels) -> tuple[NDArray[np.bool_], NDArray
     return hops, np.bincount(graph.hop_flow, ~hops, len(problem.unit_s)) == 0
 
 
-def _settled_wait(problem: Problem, labels: Labels) -> NDArray[np.bool_]:
+def _settled_wait(problem: ModelInput, labels: Labels) -> NDArray[np.bool_]:
     graph = problem.graph
     wait_s = problem.start.queues["wait_bits"] / graph.links["rate_bps"][graph.queues["link"]]
     return wait_s[graph.hop_queue] < labels.warm_up_s[graph.hop_flow]

@@ -7,7 +7,7 @@ import torch
 
 from fairhose.errors import InputError
 from fairhose.models.delay.domain import outside_training, starved
-from fairhose.models.delay.queuenet import Problem, QueueNet
+from fairhose.models.delay.queuenet import ModelInput, QueueNet
 from fairhose.models.delay.storage import load_parameters
 from fairhose.queueing.network import Flows, Network, check_fit
 from fairhose.queueing.prediction import Prediction
@@ -34,7 +34,7 @@ class DelayModel:
         check_fit(network, flows)
         if not len(flows.path_links):
             return Prediction(np.zeros(len(flows)), np.zeros(len(flows)))
-        problem = Problem.of(network, flows)
+        problem = ModelInput.of(network, flows)
         with torch.inference_mode():
             output = self._net(problem, delay_cap_s)
         hop_loss = output.turn_loss[-1].double().numpy()[problem.graph.hop_turn]

@@ -28,7 +28,7 @@ _HOPS_AT_ONCE = 8192  # so that a large network's activations stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ModelInput:
     """What the model needs of a network and its flows, computed once."""
 
     graph: QueueGraph
@@ -37,7 +37,7 @@ class Problem:
     fixed: Floats  # [F] transmission and propagation, in that unit
 
     @classmethod
-    def of(cls, network: Network, flows: Flows) -> "Problem":
+    def of(cls, network: Network, flows: Flows) -> "ModelInput":
         graph = build_graph(network, flows)
         send_s = graph.flows["mean_bits"][graph.hop_flow] / network.rate_bps[flows.path_links]
         fixed_s = send_s * (network.burst_bits == 0)[flows.path_links]
@@ -55,7 +55,7 @@ class Output:
     delay: Tensor  # [F]
 
 
-class Round(nn.Module):
+class MessageRound(nn.Module):
     def __init__(self, queue_width: int, turn_width: int) -> None:
         super().__init__()
         turn_hidden, queue_hidden, message = 4 * turn_width // 3, 4 * queue_width // 3, 24
@@ -105,14 +105,14 @@ class QueueNet(nn.Module):
             nn.SiLU(),
             nn.Linear(queue_width, queue_width),
         )
-        self.rounds = nn.ModuleList(Round(queue_width, turn_width) for _ in range(rounds))
+        self.rounds = nn.ModuleList(MessageRound(queue_width, turn_width) for _ in range(rounds))
         self.queue_to_turn = nn.Linear(queue_width, turn_width)
         self.turn_to_hop = nn.Linear(turn_width, hop_width + 4)
         self.hop_in = nn.Linear(features.HOP_FEATURES + 4, hop_width)
         self.hop_out = _starting_at_zero(nn.Linear(hop_width, 2))
         self.queue_wait = _starting_at_zero(nn.Linear(queue_width, 2))
 
-    def forward(self, problem: Problem, delay_cap_s: Floats | float = np.inf) -> Output:
+    def forward(self, problem: ModelInput, delay_cap_s: Floats | float = np.inf) -> Output:
         graph, state = problem.graph, problem.start
         edges = _Edges(graph, self.hop_out.weight.device)
         queue_x = edges.real(features.queue_features(graph, state))

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from fairhose.errors import InputError
-from fairhose.models.delay.scenarios import FAMILIES
+from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.workers import run_jobs
 from fairhose.queueing.network import Floats, Flows, Ints, Network, side_by_side
 from fairhose.queueing.simulation import simulate

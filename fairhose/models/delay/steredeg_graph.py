@@ -8,7 +8,7 @@ from torch import nn
 from torch_geometric.data import HeteroData
 
 from fairhose.errors import InputError
-from fairhose.models.delay.scenarios import CHALLENGE_RATES, CLOCK_PROFILES, DRR_PROFILES
+from fairhose.models.delay.random_networks import CHALLENGE_RATES, CLOCK_PROFILES, DRR_PROFILES
 from fairhose.models.delay.steredeg import ENSEMBLES, SERVICE_KINDS, Steredeg, harmonic_mean
 from fairhose.models.delay.storage import load_parameters, read_notes
 from fairhose.queueing.network import Ints, Scheduler, Source

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, HeteroData
 
 from fairhose.errors import InputError
-from fairhose.models.delay.loop import Run, check_checkpoints, fit, gather_data, joining
-from fairhose.models.delay.scenarios import CHALLENGE_CAP, FAMILIES
+from fairhose.models.delay.loop import TrainingRun, check_checkpoints, fit, gather_data, joining
+from fairhose.models.delay.random_networks import CHALLENGE_CAP, FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.steredeg import (
     ENSEMBLES,
@@ -47,7 +47,7 @@ def cyclic_rate(progress: float) -> float:
     return base + (highest - base) * height * _DECAY**tick
 
 
-def train_steredeg(run: Run, out: Path, size: str) -> None:
+def train_steredeg(run: TrainingRun, out: Path, size: str) -> None:
     if size not in ENSEMBLES:
         raise InputError(f"unknown size {size!r}: expected {' or '.join(ENSEMBLES)}")
     batch, rate_factor, max_gradient = _STRIDE[size]

@@ -7,11 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairhose.models.delay.loop import Run, check_checkpoints, fit, gather_data, joining
-from fairhose.models.delay.objective import Lesson, allowance, prepare, steady, training_error
+from fairhose.models.delay.loop import TrainingRun, check_checkpoints, fit, gather_data, joining
+from fairhose.models.delay.objective import (
+    PreparedShard,
+    allowance,
+    prepare,
+    steady,
+    training_error,
+)
 from fairhose.models.delay.predictor import WEIGHTS_FORMAT
-from fairhose.models.delay.queuenet import Problem, QueueNet
-from fairhose.models.delay.scenarios import FAMILIES
+from fairhose.models.delay.queuenet import ModelInput, QueueNet
+from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.soap import Soap
 from fairhose.models.delay.storage import encode_parameters
@@ -24,7 +30,7 @@ _WARM_UP_STEPS = 100
 _LEAST_DELIVERED = 100  # fewer packets make a label too noisy to score against
 
 
-def train_default(run: Run, out: Path) -> None:
+def train_default(run: TrainingRun, out: Path) -> None:
     results = trained_weights("train delay", out, WEIGHTS_FORMAT)
     with joining(run.device) as member:
         check_checkpoints(run, member, ["default"])
@@ -34,11 +40,11 @@ def train_default(run: Run, out: Path) -> None:
         model = QueueNet().to(member.device)
 
         @cache
-        def lesson(index: int) -> Lesson:
+        def prepared(index: int) -> PreparedShard:
             return prepare(load_shard(paths[index]))
 
         def error_of(shared: nn.Module, chosen: list[int]) -> Tensor:
-            return training_error(shared, lesson(chosen[0]))
+            return training_error(shared, prepared(chosen[0]))
 
         def score() -> str:
             return ", ".join(
@@ -72,7 +78,7 @@ def held_out_errors(model: QueueNet, shards: list[Shard]) -> dict[str, Floats]:
     """Relative errors of the flows with a steady label, by family, from the nominal rates."""
     errors, families = [], []
     for shard in shards:
-        labels, problem = shard.labels, Problem.of(shard.network, shard.flows)
+        labels, problem = shard.labels, ModelInput.of(shard.network, shard.flows)
         with torch.no_grad():
             predicted = model(problem, labels.delay_cap_s).delay.cpu().numpy()
         simulated = labels.delay_s / problem.unit_s

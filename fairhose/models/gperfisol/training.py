@@ -28,7 +28,7 @@ _DEMANDS_PER_STEP = 4096  # the layers see the whole graph; the heads see a samp
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExperimentSettings:
     size: str = "288_16_50"
     graphs: int = sum(_SPLIT)
     engine: Engine = "cbc"
@@ -44,7 +44,7 @@ class Example:
 
 
 def experiment(
-    plan: Plan, cache: Path, out: Path, report: Callable[[str], None]
+    plan: ExperimentSettings, cache: Path, out: Path, report: Callable[[str], None]
 ) -> dict[str, float]:
     """Labels, trains, writes the weights to `out`, and returns their scores on the test split."""
     results = trained_weights("train gperfisol", out, FORMAT)
@@ -60,7 +60,9 @@ def experiment(
         return score(out, split(examples)[2])
 
 
-def label_examples(plan: Plan, cache: Path, report: Callable[[str], None]) -> list[Example]:
+def label_examples(
+    plan: ExperimentSettings, cache: Path, report: Callable[[str], None]
+) -> list[Example]:
     """Labels are kept in `cache`, so an interrupted run resumes."""
     if plan.graphs < 6:
         raise InputError("at least 6 graphs are needed to fill the three splits")
@@ -90,7 +92,9 @@ def split(examples: list[Example]) -> tuple[list[Example], list[Example], list[E
     return examples[:first], examples[first:second], examples[second:]
 
 
-def train(plan: Plan, examples: list[Example], report: Callable[[str], None]) -> Iterator[bytes]:
+def train(
+    plan: ExperimentSettings, examples: list[Example], report: Callable[[str], None]
+) -> Iterator[bytes]:
     """Adam on binary cross-entropy. Yields the weights whenever the validation loss is the best."""
     torch.manual_seed(plan.seed)
     training, validation = (

@@ -1,6 +1,6 @@
 """The gradient of the solver's error, estimated from runs with perturbed weights.
 
-Backpropagation cannot see that a pair reaches its floor or that a link goes on its leash, and
+Backpropagation cannot see that a pair reaches its floor or that a link has its step bounded, and
 near the fixed rule those events decide the speed. Two runs with opposite noise see them.
 """
 
@@ -9,16 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from fairhose.allocation.contest import Contest, find_contest
-from fairhose.allocation.markets import MARKETS
-from fairhose.allocation.practice import practice_problem
+from fairhose.allocation.objectives import UTILITIES
 from fairhose.allocation.problem import Objective
+from fairhose.allocation.residual import Residual, find_residual
 from fairhose.allocation.rules import Pricing
+from fairhose.allocation.training_problems import training_problem
 from fairhose.fabric.topology import Floats
 from fairhose.models.prices.rule import LearnedRule
 from fairhose.models.weights import Tensors
 
-Case = tuple[Contest, Floats | None]  # with the last interval's prices of its links
+Case = tuple[Residual, Floats | None]  # with the last interval's prices of its links
 
 ROUNDS: dict[Objective, int] = {"fair": 12, "throughput": 16}
 ENOUGH = {"fair": 1e-4, "throughput": 1e-3}  # errors below these earn little
@@ -38,9 +38,9 @@ def batches(objective: Objective, most_pairs: int, rng: Generator) -> Iterator[l
     while True:
         # Large problems average their links' loads over more pairs, and oscillate in other ways.
         size = most_pairs * (5 if rng.random() < 0.35 else 1)
-        problem, prices = practice_problem(rng, objective, size)
-        contest = find_contest(problem)
-        pool = [(contest, None if prices is None else prices[contest.contested]), *pool[:_POOL]]
+        problem, prices = training_problem(rng, objective, size)
+        residual = find_residual(problem)
+        pool = [(residual, None if prices is None else prices[residual.contested]), *pool[:_POOL]]
         yield [pool[index] for index in (0, *rng.integers(len(pool), size=_CASES - 1))]
 
 
@@ -74,15 +74,15 @@ def estimate_gradient(
 def log_error(rule: LearnedRule, objective: Objective, case: Case, rounds: int) -> float:
     """The mean log error over the rounds in which solving might stop.
 
-    The likely gap decides when it does. The residual also shows prices that oscillate.
+    The likely gap decides when it does. The error also shows prices that oscillate.
     """
-    contest, prices = case
-    market, warm = MARKETS[objective](contest), prices is not None
-    opening = market.opening_prices if prices is None else prices
-    pricing = Pricing(market, rule.start(objective, len(opening)), opening, warm)
+    residual, prices = case
+    utility, warm = UTILITIES[objective](residual), prices is not None
+    opening = utility.opening_prices if prices is None else prices
+    pricing = Pricing(utility, rule.start(objective, len(opening)), opening, warm)
     errors = np.empty((rounds, 2))
     for number in range(rounds):
-        pricing.advance(market.respond(pricing.prices))
-        errors[number] = market.likely_gap, market.residual
+        pricing.advance(utility.respond(pricing.prices))
+        errors[number] = utility.likely_gap, utility.error
     first = 2 if warm else ROUNDS[objective] // 3
     return float(np.log(errors[first:] + ENOUGH[objective]).mean())

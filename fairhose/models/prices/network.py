@@ -20,7 +20,7 @@ from torch.nn import functional
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import MessagePassing
 
-from fairhose.allocation.markets import FAIR_GIVE, MARKETS, THROUGHPUT_GIVE, strides
+from fairhose.allocation.objectives import FAIR_GIVE, THROUGHPUT_GIVE, UTILITIES, strides
 from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import (
     AGREEMENT,
@@ -28,8 +28,6 @@ from fairhose.allocation.rules import (
     FIT,
     FIXED_RULE,
     GAINS,
-    LEASH_GIVE,
-    LEASH_GROWTH,
     LEAST_TRUST,
     LEVEL,
     MOST_FALL,
@@ -38,8 +36,10 @@ from fairhose.allocation.rules import (
     PRESSURE,
     QUIET,
     SHARE,
+    STEP_BOUND_GIVE,
+    STEP_BOUND_GROWTH,
     Constants,
-    leash_slacks,
+    step_bound_slacks,
 )
 from fairhose.models.prices.rule import LAYERS, STATE
 from fairhose.models.weights import Tensors
@@ -119,9 +119,9 @@ class PriceNetwork(nn.Module):
         edges = graph[CROSSES].edge_index.flip(0)
         prices, extra = links.prices, graph["pair"].reach
         excess, move = torch.zeros_like(prices), torch.zeros_like(prices)
-        leash, state = torch.full_like(prices, torch.inf), prices.new_zeros(len(prices), STATE)
+        step_bound, state = torch.full_like(prices, torch.inf), prices.new_zeros(len(prices), STATE)
         trust = torch.ones_like(prices)
-        schedule = zip(strides(), leash_slacks(MARKETS[objective].leash), strict=True)
+        schedule = zip(strides(), step_bound_slacks(UTILITIES[objective].step_bound), strict=True)
         for stride, slack in islice(schedule, rounds):
             cost = self.total(prices, edges, graph[CROSSES].fraction, len(extra))
             if objective == "fair":
@@ -133,9 +133,13 @@ class PriceNetwork(nn.Module):
             gains, trust, state = update(signals, trust, state)
             change = now.unit * (gains[:, :2] * signals[:, :2]).sum(dim=1) + gains[:, 2] * move
             overshot = (signals[:, 0] * signals[:, 1] < 0) & (move != 0)
-            leash = torch.where(overshot, slack * move.abs(), LEASH_GROWTH * leash)
-            leash = leash.maximum(LEASH_GIVE * change.abs()).minimum(MOST_RISE * now.unit)
-            moved = (prices + change.clamp(-leash.minimum(MOST_FALL * now.unit), leash)).relu()
+            step_bound = torch.where(overshot, slack * move.abs(), STEP_BOUND_GROWTH * step_bound)
+            step_bound = step_bound.maximum(STEP_BOUND_GIVE * change.abs()).minimum(
+                MOST_RISE * now.unit
+            )
+            moved = (
+                prices + change.clamp(-step_bound.minimum(MOST_FALL * now.unit), step_bound)
+            ).relu()
             prices, move, excess, extra = moved, moved - prices, now.load - links.spare, now.extra
 
     def _load(self, graph: HeteroData, per_pair: Tensor, power: int = 1) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairhose.allocation.passes import kernel
+from fairhose.allocation.kernels import kernel
 from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import GAINS, LEVEL, PRESSURE, SIGNALS, Constants, Table, fixed_gains
 from fairhose.fabric.topology import Floats

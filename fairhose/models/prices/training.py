@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, distributed
 from torch_geometric.data import HeteroData
 
-from fairhose.allocation.contest import find_contest
 from fairhose.allocation.lp import incidence
-from fairhose.allocation.markets import MARKETS, FairMarket
-from fairhose.allocation.practice import practice_problem
+from fairhose.allocation.objectives import UTILITIES, FairUtility
 from fairhose.allocation.problem import OBJECTIVES, Objective, Problem
+from fairhose.allocation.residual import find_residual
 from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate
+from fairhose.allocation.training_problems import training_problem
 from fairhose.fabric.topology import Floats
 from fairhose.models.delay.loop import Member, joining
 from fairhose.models.delay.soap import Soap
@@ -33,7 +33,7 @@ Stage = Iterator[tuple[torch.optim.Optimizer, list[float]]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingSettings:
     steps: int = 2000
     seed: int = 0
     device: str = "cpu"
@@ -48,40 +48,40 @@ _REPORT_EVERY = 200
 
 def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -> HeteroData:
     """The contested part of a problem, scaled so that rates and weights are near 1."""
-    contest = find_contest(problem)
-    market = MARKETS[objective](contest)
-    mbps = float(np.mean(contest.capacity / contest.link_pairs))
-    heft = float(contest.weight.mean())
+    residual = find_residual(problem)
+    utility = UTILITIES[objective](residual)
+    mbps = float(np.mean(residual.capacity / residual.link_pairs))
+    heft = float(residual.weight.mean())
     per_price = heft / mbps if objective == "fair" else 1.0
-    opening = market.opening_prices if prices is None else prices[contest.contested]
+    opening = utility.opening_prices if prices is None else prices[residual.contested]
 
     def tensor(values: np.ndarray, unit: float = 1.0) -> Tensor:
         return torch.tensor(values / unit, dtype=torch.float32)
 
-    uses = incidence(contest.paths).tocoo()
+    uses = incidence(residual.paths).tocoo()
     graph = HeteroData()
     graph["pair"].update(
         {
-            "num_nodes": len(contest.room),
-            "floor": tensor(contest.floor, mbps),
-            "room": tensor(contest.room, mbps),
-            "weight": tensor(contest.weight, heft),
-            "reach": tensor(market.extra, mbps),
+            "num_nodes": len(residual.room),
+            "floor": tensor(residual.floor, mbps),
+            "room": tensor(residual.room, mbps),
+            "weight": tensor(residual.weight, heft),
+            "reach": tensor(utility.extra, mbps),
         }
     )
     graph["link"].update(
         {
-            "num_nodes": contest.paths.links,
-            "spare": tensor(contest.spare, mbps),
-            "capacity": tensor(contest.capacity, mbps),
-            "pairs": tensor(contest.link_pairs),
-            "scale": tensor(market.scale, per_price),
+            "num_nodes": residual.paths.links,
+            "spare": tensor(residual.spare, mbps),
+            "capacity": tensor(residual.capacity, mbps),
+            "pairs": tensor(residual.link_pairs),
+            "scale": tensor(utility.scale, per_price),
             "prices": tensor(opening, per_price),
-            "signals": tensor(opening_signals(market, prices is not None).T),
+            "signals": tensor(opening_signals(utility, prices is not None).T),
         }
     )
-    if isinstance(market, FairMarket):
-        graph["link"].widest_unit = tensor(market.widest_unit, per_price)
+    if isinstance(utility, FairUtility):
+        graph["link"].widest_unit = tensor(utility.widest_unit, per_price)
     else:
         # What the fixed rule carries. It only sets the scale of the errors, which need no label.
         graph.reached = tensor(allocate(problem, objective, most_rounds=40).rate.sum(), mbps)
@@ -117,7 +117,7 @@ def _throughput_error(graph: HeteroData, now: Round) -> Tensor:
     return (bound / graph.reached - 1).relu() + 0.25 * (1 - carried / graph.reached).relu()
 
 
-def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
+def train(plan: TrainingSettings, out: Path, report: Callable[[str], None]) -> None:
     """Writes `out` at the end. Under torchrun, each process draws its own problems."""
     results = trained_weights("train allocator", out, FORMAT)
     with joining(plan.device) as member, results.growing(report) as files:
@@ -141,7 +141,9 @@ def train(plan: Plan, out: Path, report: Callable[[str], None]) -> None:
                 report(f"step {step}: mean error {fair:.5f} fair, {throughput:.5f} throughput")
 
 
-def _backpropagate(network: PriceNetwork, plan: Plan, member: Member, steps: int) -> Stage:
+def _backpropagate(
+    network: PriceNetwork, plan: TrainingSettings, member: Member, steps: int
+) -> Stage:
     rng = np.random.default_rng([plan.seed, member.rank])
     optimiser = Soap(network.parameters(), 0.0)
     for step in range(1, steps + 1):
@@ -150,7 +152,7 @@ def _backpropagate(network: PriceNetwork, plan: Plan, member: Member, steps: int
         optimiser.zero_grad()
         losses = []
         for objective in OBJECTIVES:
-            graph = price_graph(*practice_problem(rng, objective, plan.most_pairs), objective)
+            graph = price_graph(*training_problem(rng, objective, plan.most_pairs), objective)
             rounds = draw_rounds(objective, rng)
             loss = unrolled_loss(network, graph.to(member.device), objective, rounds)
             loss.backward()
@@ -164,7 +166,7 @@ def _backpropagate(network: PriceNetwork, plan: Plan, member: Member, steps: int
         yield optimiser, losses
 
 
-def _evolve(network: PriceNetwork, plan: Plan, member: Member, steps: int) -> Stage:
+def _evolve(network: PriceNetwork, plan: TrainingSettings, member: Member, steps: int) -> Stage:
     """The runs use the compiled solver, so they stay on the CPU."""
     rng = np.random.default_rng([plan.seed, member.rank, 1])
     optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, dampening=0.9)

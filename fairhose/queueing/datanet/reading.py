@@ -12,7 +12,7 @@ from fairhose.errors import InputError, errors_at
 from fairhose.queueing.datanet import DELAY_CAP
 from fairhose.queueing.datanet.archive import find_archives, read_archive, read_side_file, text
 from fairhose.queueing.datanet.graphs import Graph, parse_graph, parse_routing, with_link_rates
-from fairhose.queueing.datanet.traffic import Demand, Sizes, parse_results, parse_traffic
+from fairhose.queueing.datanet.traffic import DatanetFlow, Sizes, parse_results, parse_traffic
 from fairhose.queueing.network import MAX_CLASSES, Flows, Network, Scheduler
 from fairhose.queueing.sample import Observed, Sample
 
@@ -112,7 +112,7 @@ def _with_classes(network: Network, classes: int) -> Network:
     return replace(network, **first_queue)
 
 
-def _flows(demands: list[Demand], paths: list[list[int]]) -> Flows:
+def _flows(demands: list[DatanetFlow], paths: list[list[int]]) -> Flows:
     table_of: dict[Sizes, int] = {}
     size_table = [table_of.setdefault(demand.sizes, len(table_of)) for demand in demands]
     tables: list[dict[float, float]] = []
@@ -132,7 +132,7 @@ def _flows(demands: list[Demand], paths: list[list[int]]) -> Flows:
     )
 
 
-def _observed(lines: dict[str, str], nodes: int, demands: list[Demand]) -> Observed | None:
+def _observed(lines: dict[str, str], nodes: int, demands: list[DatanetFlow]) -> Observed | None:
     if RESULTS not in lines:
         return None
     duration = np.nan

@@ -17,7 +17,7 @@ Sizes = tuple[tuple[float, float], ...]  # (bits, odds)
 
 
 @dataclass(frozen=True)
-class Demand:
+class DatanetFlow:
     src: int
     dst: int
     rate: float
@@ -28,7 +28,7 @@ class Demand:
     tos: int
 
 
-def parse_traffic(line: str, nodes: int) -> list[Demand]:
+def parse_traffic(line: str, nodes: int) -> list[DatanetFlow]:
     """The pairs that send, in the order of their cells."""
     demands = []
     for index, cell in enumerate(_cells(line, nodes, "traffic.txt")):
@@ -47,7 +47,7 @@ def parse_traffic(line: str, nodes: int) -> list[Demand]:
     return demands
 
 
-def parse_results(line: str, nodes: int, demands: list[Demand]) -> tuple[Floats, Floats]:
+def parse_results(line: str, nodes: int, demands: list[DatanetFlow]) -> tuple[Floats, Floats]:
     """Each demand's mean delay and loss; nan where the file has none."""
     cells = _cells(line, nodes, "simulationResults.txt")
     delay, loss = np.full((2, len(demands)), np.nan)
@@ -72,7 +72,7 @@ def _cells(line: str, nodes: int, name: str) -> list[str]:
     return body.split(";")
 
 
-def _demand(src: int, dst: int, cell: str) -> Demand:
+def _demand(src: int, dst: int, cell: str) -> DatanetFlow:
     if ":" in cell:
         raise InputError("unsupported traffic: several flows between one pair")
     code, *values = map(float, cell.split(",", 1000))
@@ -90,7 +90,7 @@ def _demand(src: int, dst: int, cell: str) -> Demand:
         raise InputError(f"the ToS is {tos:g}")
     off, on = values[2:4] if source == Source.ON_OFF else (0.0, 0.0)
     sizes = _sizes(values[count], values[count + 1 : -1])
-    return Demand(src, dst, rate, source, on, off, sizes, int(tos))
+    return DatanetFlow(src, dst, rate, source, on, off, sizes, int(tos))
 
 
 def _sizes(code: float, values: list[float]) -> Sizes:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Literal, TypeVar
 
-from fairhose.controller.devices.pair_ids import Ids
-from fairhose.controller.devices.shapers import Reading, Receipt, Update
 from fairhose.errors import UnavailableError
+from fairhose.proto.agent import Ids, Reading, Receipt, Update
 from fairhose.simulator.devices.shapers import SimulatedShapers
 
 T = TypeVar("T")

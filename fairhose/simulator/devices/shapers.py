@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fairhose.controller.demand import TRICKLE_MBPS
-from fairhose.controller.devices.pair_ids import HostLimits, Ids
-from fairhose.controller.devices.shapers import Reading, Receipt, Update
-from fairhose.controller.keys import find, merged
+from fairhose.controller.demand.estimates import TRICKLE_MBPS
+from fairhose.fabric.keys import find, merged
 from fairhose.fabric.topology import Floats
-from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.proto.agent import HostLimits, Ids, Reading, Receipt, Update
 
 
 def frames(mbps: Floats, seconds: float) -> np.ndarray:

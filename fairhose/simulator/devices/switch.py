@@ -6,7 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from fairhose.controller.devices.entries import Change, Dump, Flow, Group, Meter, MeterCounters
+from fairhose.controller.devices.entries import (
+    Dump,
+    EntryChange,
+    FlowEntry,
+    Group,
+    Meter,
+    MeterCounters,
+)
 
 T = TypeVar("T")
 
@@ -18,7 +25,7 @@ class SimulatedSwitch:
     def __init__(self, ports: Iterable[int], clock: Callable[[], float]) -> None:
         self.clock = clock
         self.ports_up = set(ports)
-        self.flows: dict[tuple, Flow] = {}  # by slot
+        self.flows: dict[tuple, FlowEntry] = {}  # by slot
         self.groups: dict[int, Group] = {}
         self.meters: dict[int, Meter] = {}
         self.counts: dict[int, list[int]] = {}  # offered bytes and packets, then dropped ones
@@ -42,7 +49,7 @@ class SimulatedSwitch:
 
         return self._answer(read)
 
-    def apply(self, changes: Sequence[Change]) -> Future[list[str]]:
+    def apply(self, changes: Sequence[EntryChange]) -> Future[list[str]]:
         return self._answer(lambda: [f"{c}: {why}" for c in changes if (why := self._change(c))])
 
     def resume(self) -> None:
@@ -57,7 +64,7 @@ class SimulatedSwitch:
             self.resume()
         return answer
 
-    def _change(self, change: Change) -> str | None:
+    def _change(self, change: EntryChange) -> str | None:
         verb, entry = change
         if isinstance(entry, Meter):
             return self._change_meter(verb, entry)

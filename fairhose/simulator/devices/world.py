@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fairhose.controller.devices.dataplane import Outside
+from fairhose.controller.devices.dataplane import Environment
 from fairhose.controller.devices.entries import GROUP_IDS
-from fairhose.controller.devices.pair_ids import pair_id
 from fairhose.controller.loop import Allocator, local_rule
 from fairhose.controller.runtime import Controller
 from fairhose.controller.settings import Settings
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Link
 from fairhose.fabric.topology import Floats
-from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.proto.agent import pair_id
 from fairhose.simulator.devices.agent import SimulatedAgent
 from fairhose.simulator.devices.shapers import frames
 from fairhose.simulator.devices.switch import SimulatedSwitch
@@ -49,10 +49,10 @@ class World:
 
     def start_controller(self) -> None:
         targets = {self.settings.agent_target(self.fabric, h): a for h, a in self.agents.items()}
-        outside = Outside(self.clock, lambda *_: None, targets.__getitem__)
+        environment = Environment(self.clock, lambda *_: None, targets.__getitem__)
         self.known_fabric = self.fabric
         self.controller = Controller(
-            self.fabric, self.settings, outside, lambda q: self.allocator(q)
+            self.fabric, self.settings, environment, lambda q: self.allocator(q)
         )
         for name, switch in self.switches.items():
             self.controller.switch_up(self.fabric.wiring.dpid[name], switch)

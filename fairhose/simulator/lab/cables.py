@@ -15,7 +15,7 @@ from fairhose.bpf.detour import ROOT, detour
 from fairhose.bpf.library import Programs
 from fairhose.fabric.marks import RED_THRESHOLD, YELLOW_THRESHOLD, dscp, selector
 from fairhose.fabric.model import Fabric, Queues
-from fairhose.fabric.units import FRAME_BYTES
+from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.programs import batch
 
 _LINK = np.dtype([("most_packets", "u4", 4), ("last_class", "u4"), ("counts", "u4", 16)])

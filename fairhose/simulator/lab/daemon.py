@@ -17,14 +17,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fairhose.controller.places import RUN_DIR, agent_socket, control_socket, openflow_socket
-from fairhose.controller.remote import Remote
+from fairhose.controller.api.remote import Remote
 from fairhose.errors import InputError, UnavailableError
-from fairhose.fabric.document import unknown
 from fairhose.fabric.files import parse_fabric
 from fairhose.fabric.renumbering import refuse_renumbering
-from fairhose.fabric.text import canonical
-from fairhose.simulator.lab.network import Network
+from fairhose.formats.document import unknown
+from fairhose.formats.text import canonical
+from fairhose.proto.addresses import RUN_DIR, agent_socket, control_socket, openflow_socket
+from fairhose.simulator.lab.network import LabNetwork
 from fairhose.simulator.lab.programs import entering, run
 
 FABRIC = RUN_DIR / "fabric.yaml"
@@ -47,7 +47,7 @@ class Daemon:
         options = ["--server", target, "--enforce", enforce, "--emulated", *options]
         options += ["--state-dir", str(RUN_DIR)]  # the lab writes nothing outside its namespaces
         self._add("controller", [*FAIRHOSE, "controller", str(FABRIC), *options])
-        self._network = network = Network(fabric)
+        self._network = network = LabNetwork(fabric)
 
         def start_switch(host: str | None) -> None:
             ovs = network.ovs[host] if host else network.fabric_ovs

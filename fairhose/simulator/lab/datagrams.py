@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fairhose.fabric.marks import Colour, colour_of
-from fairhose.fabric.units import FRAME_BYTES
+from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.sockets import sockets_in
 from fairhose.simulator.lab.traffic import UDP_HEADER_BYTES, address_of

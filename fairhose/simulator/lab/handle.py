@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from fairhose.controller.places import control_socket
-from fairhose.controller.remote import Remote
+from fairhose.controller.api.remote import Remote
 from fairhose.errors import InputError, UnavailableError
-from fairhose.fabric.document import unknown
 from fairhose.fabric.files import load_fabric, parse_fabric
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.text import canonical
-from fairhose.simulator.lab.finding import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
+from fairhose.formats.document import unknown
+from fairhose.formats.text import canonical
+from fairhose.proto.addresses import control_socket
+from fairhose.simulator.lab.discovery import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
 from fairhose.simulator.lab.names import with_hosts_of
 from fairhose.simulator.lab.ovs import ovs_environment
 

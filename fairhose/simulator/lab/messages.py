@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from fairhose.fabric.units import FRAME_BYTES
+from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.sockets import sockets_in
 from fairhose.simulator.lab.traffic import TCP_HEADER_BYTES, address_of
@@ -23,7 +23,7 @@ def seconds_at(size_bytes: int, mbps: float) -> float:
     return size_bytes * _GROSS * 8e-6 / mbps
 
 
-class Connection:
+class MessageConnection:
     """Cubic TCP. Its handshake is part of the first message."""
 
     def __init__(self, lab: Lab, src: str, dst: str) -> None:

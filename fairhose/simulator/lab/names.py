@@ -6,8 +6,8 @@ from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
-from fairhose.controller.places import RUN_DIR
 from fairhose.fabric.model import Fabric
+from fairhose.proto.addresses import RUN_DIR
 from fairhose.simulator.lab.programs import run
 
 

@@ -14,8 +14,8 @@ from mininet.node import Switch
 
 from fairhose.errors import InputError
 from fairhose.fabric.model import Fabric, Link
-from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.fabric.wiring import TUNNEL, VmWiring, format_mac
+from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.simulator.lab import names
 from fairhose.simulator.lab.cables import Cable, relay
 from fairhose.simulator.lab.ovs import Ovs, add_port
@@ -37,7 +37,7 @@ class _Vm:
     wired: VmWiring
 
 
-class Network:
+class LabNetwork:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
         self.net = _Network(controller=None, switch=Switch, link=Cable, build=False)

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fairhose.controller.places import RUN_DIR, openflow_socket
 from fairhose.errors import UnavailableError
+from fairhose.proto.addresses import RUN_DIR, openflow_socket
 from fairhose.simulator.lab.programs import entering, run
 
 _NOTICES_PER_SECOND = 200

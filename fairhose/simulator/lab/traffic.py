@@ -14,8 +14,8 @@ from contextlib import ExitStack
 from typing import Self
 
 from fairhose.errors import UnavailableError
-from fairhose.fabric.text import canonical
-from fairhose.fabric.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.text import canonical
+from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.simulator.lab.handle import Lab
 
 SAMPLE_S = 0.25

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairhose.controller.devices.handover import safe_grants
-from fairhose.controller.keys import pair_keys
 from fairhose.fabric.files import parse_fabric
+from fairhose.fabric.keys import pair_keys
 
 TOPOLOGY = parse_fabric("""
 fabric: {spines: [s], spine_link: 1Gbps, host_link: 1Gbps, leaves: {l: [h, i, j, k]}}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairhose.controller.devices.entries import Change, Meter
+from fairhose.controller.devices.entries import EntryChange, Meter
 from fairhose.controller.ryu.connection import Connection
 from fairhose.controller.ryu.framework import ofp, parser
 from fairhose.controller.ryu.messages import encoded
@@ -40,7 +40,7 @@ def test_a_packed_meter_is_what_the_framework_would_send(verb, meter, kbps, burs
     own = parser.OFPMeterMod(
         datapath, command, flags, meter, [parser.OFPMeterBandDrop(kbps, burst)]
     )
-    change = Change(verb, Meter(meter, kbps, burst))
+    change = EntryChange(verb, Meter(meter, kbps, burst))
     assert encoded(datapath, change, xid) == encoded(datapath, own, xid)
 
 
@@ -59,7 +59,7 @@ def test_statistics_in_several_parts_are_joined_and_other_apps_replies_ignored()
 
 def test_an_error_names_the_change_that_was_refused():
     connection, sent = connected()
-    answer = connection.apply([Change("add", Meter(10_000 + n, 5, 5)) for n in range(100)])
+    answer = connection.apply([EntryChange("add", Meter(10_000 + n, 5, 5)) for n in range(100)])
     assert len(sent) == 1
     full = struct.pack("!HH", ofp.OFPET_METER_MOD_FAILED, ofp.OFPMMFC_OUT_OF_METERS)
     reply(connection, ofp.OFPT_ERROR, FIRST + 42, full)

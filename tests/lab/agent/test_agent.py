@@ -12,9 +12,8 @@ import grpc
 import numpy as np
 import pytest
 
-from fairhose.controller.agent.wire import RemoteAgent
-from fairhose.controller.devices.pair_ids import HostLimits, pair_id
-from fairhose.controller.devices.shapers import Update
+from fairhose.controller.devices.remote_agent import RemoteAgent
+from fairhose.proto.agent import HostLimits, Update, pair_id
 from fairhose.proto.transport import connect
 from fairhose.proto.v1 import agent_pb2, agent_pb2_grpc
 from tests.lab.waiting import until

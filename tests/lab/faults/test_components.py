@@ -6,7 +6,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
-from fairhose.experiments.isolation import BOTTLENECK, BOTTLENECK_MBPS, GOLD_MIN_MBPS
+from fairhose.benchmarks.isolation import BOTTLENECK, BOTTLENECK_MBPS, GOLD_MIN_MBPS
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 from tests.lab.waiting import until, until_rate

@@ -9,8 +9,8 @@ import sys
 import uuid
 from pathlib import Path
 
-from fairhose.experiments.isolation import BOTTLENECK
-from fairhose.simulator.lab.finding import find_pid
+from fairhose.benchmarks.isolation import BOTTLENECK
+from fairhose.simulator.lab.discovery import find_pid
 from fairhose.simulator.lab.handle import Lab
 from tests.lab.waiting import until
 

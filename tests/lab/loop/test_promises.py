@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairhose.experiments import isolation
-from fairhose.experiments.isolation import BOTTLENECK, GOLD_MIN_MBPS
+from fairhose.benchmarks import isolation
+from fairhose.benchmarks.isolation import BOTTLENECK, GOLD_MIN_MBPS
 from fairhose.simulator.lab.handle import Lab
 
 

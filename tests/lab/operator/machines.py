@@ -12,9 +12,9 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from fairhose.controller.remote import Remote
+from fairhose.controller.api.remote import Remote
 from fairhose.errors import UnavailableError
-from fairhose.simulator.lab.finding import UNSHARE
+from fairhose.simulator.lab.discovery import UNSHARE
 from fairhose.simulator.lab.traffic import TCP_HEADER_BYTES
 from tests.lab.waiting import until
 

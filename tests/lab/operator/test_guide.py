@@ -13,7 +13,7 @@ SWITCHES = ["host1", "host2", "leaf1", "leaf2", "spine1"]
 ASK_AGENT = """
 import sys
 from pathlib import Path
-from fairhose.controller.agent.wire import RemoteAgent
+from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.proto.transport import Tls
 keys = Path("certs", sys.argv[1])
 tls = Tls(Path("certs/host1/ca.pem"), keys / "cert.pem", keys / "key.pem")

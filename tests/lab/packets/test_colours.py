@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from fairhose.experiments.isolation import BOTTLENECK, BRONZE_MIN_MBPS, GOLD_MIN_MBPS
+from fairhose.benchmarks.isolation import BOTTLENECK, BRONZE_MIN_MBPS, GOLD_MIN_MBPS
 from fairhose.simulator.lab.datagrams import Datagrams
 from fairhose.simulator.lab.sockets import sockets_in
 from tests.lab.waiting import until_rate

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairhose.experiments.isolation import BOTTLENECK
-from fairhose.experiments.packets import fabric_text, message_times
+from fairhose.benchmarks.isolation import BOTTLENECK
+from fairhose.benchmarks.packets import fabric_text, message_times
 from fairhose.simulator.lab.handle import Lab
 
 SMALL_MINIMUM = BOTTLENECK.replace("min: 12Mbps", "min: 2Mbps")

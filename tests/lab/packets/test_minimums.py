@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairhose.experiments import packets
-from fairhose.experiments.packets import GOLD_MIN_MBPS, SINK_MAX_MBPS, SMALL_MIN_MBPS
+from fairhose.benchmarks import packets
+from fairhose.benchmarks.packets import GOLD_MIN_MBPS, SINK_MAX_MBPS, SMALL_MIN_MBPS
 from fairhose.simulator.lab.handle import Lab
 
 

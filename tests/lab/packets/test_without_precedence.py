@@ -1,7 +1,7 @@
 """Where nothing may be assumed of the switches, a steady tenant is still safe."""
 
-from fairhose.experiments import packets
-from fairhose.experiments.packets import GOLD_MIN_MBPS, fabric_text
+from fairhose.benchmarks import packets
+from fairhose.benchmarks.packets import GOLD_MIN_MBPS, fabric_text
 
 
 def test_beside_turns_and_beside_an_incast_without_a_controller(start_lab):

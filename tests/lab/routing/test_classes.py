@@ -3,7 +3,7 @@ from statistics import mean
 
 import pytest
 
-from fairhose.experiments.routing_trials import fabric_text, tenant, vms_of
+from fairhose.benchmarks.routing.trials import fabric_text, tenant, vms_of
 from fairhose.simulator.lab.datagrams import Datagrams
 
 CLASSES = {

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from fairhose.experiments import routing_trials
-from fairhose.experiments.routing_trials import decisions, fabric_text, spines_of, tenant, vms_of
+from fairhose.benchmarks.routing import trials
+from fairhose.benchmarks.routing.trials import decisions, fabric_text, spines_of, tenant, vms_of
 from fairhose.simulator.lab.datagrams import Datagrams
-from tests.controller.gate.setting import HEAVY, THREE_TIER
+from tests.controller.routing.setting import HEAVY, THREE_TIER
 from tests.lab.waiting import until, until_rate
 
 
@@ -19,7 +19,7 @@ def arriving(stream):
 
 
 def test_traffic_and_minimums_survive_a_link_failure_and_its_end(lab_server):
-    found = routing_trials.failover(lab_server)
+    found = trials.failover(lab_server)
     assert found["pairs_on_the_failed_link"] == 3
     assert max(found["gap_out_ms"], found["gap_back_ms"]) < 500
     assert found["tcp_mbps"] >= 0.95 * 6

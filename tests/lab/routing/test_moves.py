@@ -3,14 +3,14 @@ import subprocess
 import sys
 import time
 
-from fairhose.experiments import routing_trials
-from fairhose.experiments.routing_trials import decisions, fabric_text, spines_of, vms_of
-from tests.controller.gate.setting import HEAVY
+from fairhose.benchmarks.routing import trials
+from fairhose.benchmarks.routing.trials import decisions, fabric_text, spines_of, vms_of
+from tests.controller.routing.setting import HEAVY
 from tests.lab.waiting import until, until_rate
 
 
 def test_two_heavy_pairs_are_separated_without_loss_and_then_left_alone(lab_server):
-    found = routing_trials.separation(lab_server, interval_s=0.4)
+    found = trials.separation(lab_server, interval_s=0.4)
     assert found["began_on_one_spine"]
     assert found["intervals_to_move"] <= 5
     assert found["after_mbps"] >= 1.6 * found["before_mbps"]

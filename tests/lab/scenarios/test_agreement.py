@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from fairhose.experiments.scenario_figures import agreement
-from fairhose.experiments.scenario_runs import simulated
-from fairhose.simulator.emulation import emulate, start_lab
+from fairhose.simulator.comparison.runs import simulated
+from fairhose.simulator.comparison.summary import agreement
+from fairhose.simulator.lab.emulation import emulate, start_lab
 from fairhose.simulator.record import Record
-from fairhose.simulator.scenario_file import load_scenario
+from fairhose.simulator.scenario.files import load_scenario
 from tests.simulator.scenes import BRONZE, EXAMPLES, GOLD, THREE_TIER
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from fairhose.errors import InputError, UnavailableError
 from fairhose.models.delay import loop, shards
-from fairhose.models.delay.loop import Run
+from fairhose.models.delay.loop import TrainingRun
 from fairhose.models.delay.objective import prepare, training_error
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.queuenet import QueueNet
@@ -34,7 +34,7 @@ def data(tmp_path_factory):
 @pytest.fixture
 def run(data, tmp_path):
     shutil.copytree(data, tmp_path / "data")
-    return Run(tmp_path, shards=2, held_out_shards=1, steps=30)
+    return TrainingRun(tmp_path, shards=2, held_out_shards=1, steps=30)
 
 
 def test_a_shard_depends_on_its_name_alone(data):

@@ -9,7 +9,7 @@ from fairhose.allocation.problem import build_problem
 from fairhose.fabric.generate import paper_sample
 from fairhose.models.gperfisol.graph import data_centre_graph
 from fairhose.models.gperfisol.network import SHIPPED, load_network
-from fairhose.models.gperfisol.training import Example, Plan, experiment, score, split
+from fairhose.models.gperfisol.training import Example, ExperimentSettings, experiment, score, split
 from tests.allocation.oracle import assert_promises
 
 UNSEEN = paper_sample("288_16_50", 3)
@@ -38,7 +38,7 @@ def test_nan_weights_still_keep_the_promises():
 
 def test_the_experiment_learns_and_keeps_its_labels(tmp_path):
     lines = []
-    plan = Plan("16_16_6", graphs=8, engine="highs-ds", epochs=6)
+    plan = ExperimentSettings("16_16_6", graphs=8, engine="highs-ds", epochs=6)
     figures = experiment(plan, tmp_path / "labels", tmp_path / "w", lines.append)
     losses = [float(line.split()[-1]) for line in lines]
     assert min(losses[1:]) < losses[0]
@@ -52,7 +52,7 @@ def test_an_interrupted_experiment_leaves_the_finished_weights(tmp_path):
             raise KeyboardInterrupt
 
     (tmp_path / "w").write_bytes(SHIPPED.read_bytes())
-    plan = Plan("16_4_4", graphs=6, engine="highs-ds", epochs=2)
+    plan = ExperimentSettings("16_4_4", graphs=6, engine="highs-ds", epochs=2)
     with pytest.raises(KeyboardInterrupt):
         experiment(plan, tmp_path / "labels", tmp_path / "w", interrupt)
     assert (tmp_path / "w").read_bytes() == SHIPPED.read_bytes()

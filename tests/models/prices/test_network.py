@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from fairhose.allocation.contest import find_contest
-from fairhose.allocation.markets import MARKETS
+from fairhose.allocation.objectives import UTILITIES
 from fairhose.allocation.problem import OBJECTIVES, build_problem
+from fairhose.allocation.residual import find_residual
 from fairhose.allocation.rules import Pricing
 from fairhose.allocation.solve import allocate
 from fairhose.errors import InputError, UnavailableError
@@ -14,7 +14,7 @@ from fairhose.fabric.generate import mixed_sample, paper_sample
 from fairhose.models.prices.evolution import log_error
 from fairhose.models.prices.network import PriceNetwork
 from fairhose.models.prices.rule import FORMAT, SHIPPED, LearnedRule, load_rule
-from fairhose.models.prices.training import Plan, price_graph, train, unrolled_loss
+from fairhose.models.prices.training import TrainingSettings, price_graph, train, unrolled_loss
 from fairhose.models.weights import save_weights
 from tests.models.loopback import on_loopback_alone
 
@@ -34,14 +34,14 @@ def test_the_compiled_rule_is_the_network(objective, routed):
     samples = (mixed_sample(seed, 2000) for seed in range(99))
     sample = next(s for s in samples if s.routes is not None) if routed else CROWDED
     problem = build_problem(sample.topology, sample.demands, sample.routes)
-    market = MARKETS[objective](find_contest(problem))
-    gains = load_rule().start(objective, len(market.scale))
-    pricing = Pricing(market, gains, market.opening_prices, warm=False)
+    utility = UTILITIES[objective](find_residual(problem))
+    gains = load_rule().start(objective, len(utility.scale))
+    pricing = Pricing(utility, gains, utility.opening_prices, warm=False)
     graph = price_graph(problem, None, objective)
     for now in shipped_network()(graph, objective, 5):
         theirs = (now.prices / graph["link"].scale).numpy(force=True)
-        assert pricing.prices / market.scale == pytest.approx(theirs, rel=2e-3, abs=2e-3)
-        pricing.advance(market.respond(pricing.prices))
+        assert pricing.prices / utility.scale == pytest.approx(theirs, rel=2e-3, abs=2e-3)
+        pricing.advance(utility.respond(pricing.prices))
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
@@ -54,9 +54,9 @@ def test_an_untrained_network_is_the_fixed_rule(objective):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_the_shipped_weights_have_learned(objective):
     samples = [mixed_sample(seed, 2000) for seed in range(40)]
-    contests = [find_contest(build_problem(s.topology, s.demands, s.routes)) for s in samples]
+    residuals = [find_residual(build_problem(s.topology, s.demands, s.routes)) for s in samples]
     before, after = (
-        np.mean([log_error(rule, objective, (c, None), 16) for c in contests if c.paths.links])
+        np.mean([log_error(rule, objective, (c, None), 16) for c in residuals if c.paths.links])
         for rule in (LearnedRule(PriceNetwork().tensors()), load_rule())
     )
     assert after < before - 0.1
@@ -64,7 +64,7 @@ def test_the_shipped_weights_have_learned(objective):
 
 def test_training_is_seeded_and_moves_both_networks(tmp_path):
     for name in ("first", "again"):
-        train(Plan(steps=2, most_pairs=500), tmp_path / name, print)
+        train(TrainingSettings(steps=2, most_pairs=500), tmp_path / name, print)
     first, again = (load_rule(tmp_path / name).tensors for name in ("first", "again"))
     assert all(np.array_equal(first[name], again[name]) for name in first)
     assert all(first[f"{objective}.layers.2.bias"][0] != 0 for objective in OBJECTIVES)
@@ -76,7 +76,7 @@ def test_finished_weights_are_replaced_only_when_training_ends(tmp_path, monkeyp
             raise KeyboardInterrupt
 
     monkeypatch.setattr("fairhose.models.prices.training._REPORT_EVERY", 1)
-    plan, out = Plan(steps=2, most_pairs=500), tmp_path / "w.safetensors"
+    plan, out = TrainingSettings(steps=2, most_pairs=500), tmp_path / "w.safetensors"
     out.write_bytes(SHIPPED.read_bytes())
     with pytest.raises(KeyboardInterrupt):
         train(plan, out, interrupt)
@@ -92,14 +92,14 @@ def test_torchrun_learns_from_the_problems_of_both_processes(tmp_path):
         *("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"),
         *("-m", "fairhose", "train", "allocator", "--steps=2", "--out", tmp_path / "two"),
     )
-    train(Plan(steps=2), tmp_path / "one", print)
+    train(TrainingSettings(steps=2), tmp_path / "one", print)
     one, two = (load_rule(tmp_path / name).tensors for name in ("one", "two"))
     assert not np.array_equal(one["fair.layers.2.weight"], two["fair.layers.2.weight"])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 def test_training_on_a_gpu(tmp_path):
-    train(Plan(steps=2, most_pairs=500, device="cuda"), tmp_path / "w", print)
+    train(TrainingSettings(steps=2, most_pairs=500, device="cuda"), tmp_path / "w", print)
     assert load_rule(tmp_path / "w").tensors["fair.layers.2.bias"][0] != 0
 
 
@@ -114,7 +114,7 @@ def test_every_tensor_of_a_step_follows_the_device():
 
 def test_a_missing_gpu_is_named(tmp_path):
     with pytest.raises(UnavailableError, match="torch sees no cuda:99"):
-        train(Plan(device="cuda:99"), tmp_path / "w", print)
+        train(TrainingSettings(device="cuda:99"), tmp_path / "w", print)
 
 
 def test_other_files_are_not_taken_for_weights(tmp_path):

@@ -1,0 +1,1 @@
+"""What runs on each host: it counts packets, colours them, and sets the tc shapers."""

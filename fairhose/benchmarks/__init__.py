@@ -1,0 +1,1 @@
+"""One module for each `fairhose bench` command, and the few that they share."""

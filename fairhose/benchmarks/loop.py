@@ -1,0 +1,139 @@
+"""How much of its interval the loop uses: on real switches, and alone at data-centre size."""
+
+import concurrent.futures
+import gc
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fairhose.allocation.solve import warm_up
+from fairhose.benchmarks.data_centre import LateSwitch, data_centre, simulated_agents
+from fairhose.client import Client
+from fairhose.controller.assembly import served_by
+from fairhose.controller.demand.limits import Limits
+from fairhose.controller.devices.dataplane import Environment
+from fairhose.controller.devices.remote_agent import RemoteAgent
+from fairhose.controller.runtime import SETTLED_INTERVALS, Controller
+from fairhose.controller.settings import Settings
+from fairhose.fabric.keys import find, take
+from fairhose.simulator.lab.handle import Lab
+from fairhose.simulator.lab.traffic import Traffic
+from fairhose.simulator.private_server import server_beside
+
+STAGES = ("read", "estimate", "allocate", "install")
+WARM_UP_INTERVALS = 25
+
+
+@dataclass
+class Timings:
+    """A row for each interval after the warm-up."""
+
+    pairs: int = 0
+    stage_s: list[list[float]] = field(default_factory=list)
+    changed: list[float] = field(default_factory=list)  # the fraction of the limits
+    memory_mib: list[float] = field(default_factory=list)
+    faults: int = 0  # intervals with a fallback, or a device that did not answer in time
+
+
+def on_real_switches(intervals: int) -> Timings:
+    """64 VMs on 8 hosts. Each pings two others, and 16 greedy TCP flows fill the uplinks."""
+    hosts = [f"host{n}" for n in range(8)]
+    network = {
+        "spines": ["spine1", "spine2"],
+        "spine_link": "5Mbps",
+        "host_link": "20Mbps",
+        "leaves": {"leaf1": hosts[:4], "leaf2": hosts[4:]},
+    }
+    groups = [[f"t{t}-{n}" for n in range(8)] for t in range(8)]
+    tenants = {
+        f"t{t}": {"min": "0.25Mbps", "max": "5Mbps", "vms": dict(zip(vms, hosts, strict=True))}
+        for t, vms in enumerate(groups)
+    }
+    text, timings = yaml.safe_dump({"fabric": network, "tenants": tenants}), Timings()
+    with Lab.start(text) as lab, Traffic(lab) as traffic:
+        for t, vms in enumerate(groups):
+            for n, vm in enumerate(vms):
+                for step in (1, 3):
+                    traffic.ping(vm, vms[(n + step) % 8], every_s=0.5)
+            for n in (t, (t + 5) % 8):
+                traffic.tcp(vms[n], vms[(n + 4) % 8])
+        process = lab.process_folder("controller")
+        for number, status in enumerate(_each_interval(lab, WARM_UP_INTERVALS + intervals)):
+            if number >= WARM_UP_INTERVALS:
+                timings.pairs = status["active_pairs"]
+                timings.stage_s.append([status["stage_s"][stage] for stage in STAGES])
+                timings.memory_mib.append(_resident_mib(process))
+                faulty = status["fallback"] or any(d["fault"] for d in status["devices"])
+                timings.faults += bool(faulty)
+    return timings
+
+
+def alone(intervals: int, pairs: int, churn: float) -> Timings:
+    """288 hosts. The server and the simulated agents are other processes, reached over gRPC.
+
+    Changes to switches are serialised as OpenFlow. The simulated devices do their own work between
+    the intervals, so that it is not taken for the controller's.
+    """
+    fabric, demands = data_centre(pairs)
+    timings = Timings()
+    with ExitStack() as stack:
+        settings = Settings(run_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        targets = [settings.agent_target(fabric, host) for host in fabric.hosts]
+        server = stack.enter_context(server_beside())
+        next_interval = stack.enter_context(simulated_agents(targets, pairs, churn))
+        client = stack.enter_context(Client(server()))
+        warm_up()
+        environment = Environment(time.monotonic, concurrent.futures.wait, RemoteAgent)
+        controller = Controller(fabric, settings, environment, served_by(client, settings))
+        switches = {name: LateSwitch(ports.values()) for name, ports in fabric.wiring.ports.items()}
+        for name, switch in switches.items():
+            controller.switch_up(fabric.wiring.dpid[name], switch)
+        for number in range(-WARM_UP_INTERVALS, intervals):
+            began_s, before = time.monotonic(), controller.state.limits
+            if controller.counts["intervals"] == 1:
+                for host, wanted in zip(fabric.hosts, demands, strict=True):
+                    controller.dataplane.notice(host, wanted.ids[wanted.mbps > 0])
+            controller.react()
+            controller.tick()
+            if controller.counts["intervals"] == SETTLED_INTERVALS:
+                gc.freeze()  # as `Controller.run` does
+            if number >= 0:
+                _record(timings, controller, before)
+            for switch in switches.values():
+                switch.catch_up(serialise=number >= -1)
+            next_interval()
+            time.sleep(max(began_s + settings.interval_s - time.monotonic(), 0))
+    return timings
+
+
+def _record(timings: Timings, controller: Controller, before: Limits) -> None:
+    limits, plan, dataplane = controller.state.limits, controller.state.plan, controller.dataplane
+    timings.pairs = len(limits.keys)
+    timings.stage_s.append([controller.stage_s[stage] for stage in STAGES])
+    old = take(before.mbps, *find(before.keys, limits.keys), 0.0)
+    timings.changed.append(float(np.mean(old != limits.mbps)))
+    timings.memory_mib.append(_resident_mib(Path("/proc/self")))
+    faults = [plan and plan.fallback, *(each.fault for each in dataplane.shapers.values())]
+    timings.faults += any(faults)
+
+
+def _each_interval(lab: Lab, count: int) -> Iterator[dict[str, Any]]:
+    seen = 0
+    with lab.controller() as controller:
+        while count:
+            time.sleep(0.4)
+            if (status := controller.status())["intervals"] > seen:
+                seen, count = status["intervals"], count - 1
+                yield status
+
+
+def _resident_mib(process: Path) -> float:
+    fields = (process / "status").read_text().split()
+    return int(fields[fields.index("VmRSS:") + 1]) / 1024

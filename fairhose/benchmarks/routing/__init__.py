@@ -1,0 +1,1 @@
+"""`fairhose bench routing`: trials, predicted against measured delay, and scale."""

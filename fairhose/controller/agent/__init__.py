@@ -1,1 +1,0 @@
-"""The agent that sets tc shapers on a host."""

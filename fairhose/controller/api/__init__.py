@@ -1,0 +1,1 @@
+"""What operators ask of a running controller: commands, status and metrics."""

@@ -1,0 +1,112 @@
+"""Puts a controller together with its server, its agents, its command socket and its metrics."""
+
+import concurrent.futures
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fairhose.allocation.problem import Allocation
+from fairhose.allocation.solve import warm_up
+from fairhose.client import Client
+from fairhose.controller.api.commands import PATIENCE_S, ControlService
+from fairhose.controller.api.metrics import Metrics
+from fairhose.controller.api.route_commands import RoutingService
+from fairhose.controller.api.status import status
+from fairhose.controller.devices.dataplane import Environment
+from fairhose.controller.devices.remote_agent import RemoteAgent
+from fairhose.controller.loop import AllocationRequest, Allocator
+from fairhose.controller.routing.gate import candidates
+from fairhose.controller.routing.gate.evaluation import Models
+from fairhose.controller.routing.steering import Steering
+from fairhose.controller.runtime import Controller
+from fairhose.controller.settings import Settings
+from fairhose.errors import InputError
+from fairhose.proto import transport
+from fairhose.proto.addresses import control_socket
+from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
+from fairhose.proto.v1.routing_pb2_grpc import add_RoutingServicer_to_server
+
+GATE_TIMEOUT_S = 20.0
+
+
+@dataclass(frozen=True)
+class Connections:
+    server: str = transport.DEFAULT_TARGET
+    metrics: str | None = None  # HOST:PORT
+    tls: transport.Tls | None = None  # for every gRPC target that is not a Unix socket
+    allow_insecure: bool = False
+
+    def tls_for(self, target: str) -> transport.Tls | None:
+        return None if target.startswith("unix:") else self.tls
+
+
+def served_by(client: Client, settings: Settings, timeout_s: float | None = None) -> Allocator:
+    def allocator(request: AllocationRequest) -> Allocation:
+        return client.allocate(
+            request.topology,
+            request.demands,
+            routes=request.routes,
+            objective=request.policy.objective,
+            solver=settings.solver,
+            headroom=request.policy.headroom,
+            prices=request.prices,
+            timeout_s=timeout_s or settings.stage_timeout_s,
+        )
+
+    return allocator
+
+
+@contextmanager
+def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
+    """The gate has a thread of its own, and more time for its calls than the loop has."""
+    predictor = partial(client.predict_delays, timeout_s=GATE_TIMEOUT_S)
+    models = Models(served_by(client, settings, GATE_TIMEOUT_S), predictor, settings.policy)
+    gate = concurrent.futures.ThreadPoolExecutor(1, "gate")
+    try:
+        yield Steering(
+            models, gate.submit, settings.interval_s, settings.reroute, settings.observe_only
+        )
+    finally:
+        gate.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def assembled(path: Path, settings: Settings, connections: Connections) -> Iterator[Controller]:
+    """A controller that is ready for switches. The caller runs it."""
+    fabric = settings.load_fabric(path)
+    try:
+        settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{settings.run_dir}: {error.strerror}; give another --run-dir") from None
+    warm_up()
+    candidates.warm_up(fabric.topology)
+    environment = Environment(
+        clock=time.monotonic,
+        wait=concurrent.futures.wait,
+        connect_agent=lambda at: RemoteAgent(at, connections.tls_for(at)),
+    )
+    with ExitStack() as stack:
+        client = stack.enter_context(
+            Client(connections.server, connections.tls_for(connections.server))
+        )
+        allocator = served_by(client, settings)
+        steering = stack.enter_context(_steering(client, settings))
+        controller = Controller(fabric, settings, environment, allocator, steering)
+
+        commands = transport.new_server(max_message_bytes=2**20)
+        add_ControlServicer_to_server(ControlService(controller, path), commands)
+        add_RoutingServicer_to_server(RoutingService(controller), commands)
+        transport.listen(commands, control_socket(settings.run_dir))
+        commands.start()
+        stack.callback(commands.stop, None)
+
+        if connections.metrics:
+            figures = Metrics(
+                lambda: controller.call(lambda: status(controller)).result(PATIENCE_S)
+            )
+            page = figures.serve(connections.metrics, connections.tls, connections.allow_insecure)
+            stack.callback(page.shutdown)
+        yield controller

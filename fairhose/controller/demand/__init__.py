@@ -1,0 +1,1 @@
+"""From what the counters show, to estimates of demand, to grants and limits."""

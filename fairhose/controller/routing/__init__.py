@@ -1,0 +1,1 @@
+"""Which spine carries each pair of hosts: placement, the gate, and rollback."""

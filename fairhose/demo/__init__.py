@@ -1,0 +1,1 @@
+"""`fairhose demo`: a noisy neighbour, and a change of route."""

@@ -1,1 +1,0 @@
-"""The demo, scenarios, benchmarks and reports."""

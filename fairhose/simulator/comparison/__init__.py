@@ -1,0 +1,1 @@
+"""One scenario under several regimes, and the tables that compare them."""

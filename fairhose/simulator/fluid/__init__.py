@@ -1,0 +1,1 @@
+"""The fluid simulator: the real control loop, with rates in place of packets."""

@@ -1,0 +1,61 @@
+"""Whether a lab can run here, and finding one that does.
+
+A lab writes no file outside its own mounts, so that even SIGKILL leaves nothing. It is found by
+its command line, and reached through /proc, which only its owner may follow.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from fairhose.errors import UnavailableError
+from fairhose.proto.addresses import RUN_DIR
+
+DEFAULT_NAME = "default"
+DAEMON = "fairhose.simulator.lab.daemon"
+UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+_PACKAGES = {
+    "mnexec": "mininet",
+    "ovs-vswitchd": "openvswitch-switch",
+    "iperf3": "iperf3",
+    "ethtool": "ethtool",
+    "ping": "iputils-ping",
+    "ifconfig": "net-tools",
+    "tc": "iproute2",
+    "setpriv": "util-linux",
+}
+
+
+def why_unavailable() -> str | None:
+    if sys.platform != "linux":
+        return "the lab needs Linux"
+    if os.geteuid() != 0:
+        return "the lab needs root"
+    if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:
+        return f"the lab needs these packages: {' '.join(missing)}"
+    if not os.access("/dev/net/tun", os.W_OK):
+        return "the lab needs /dev/net/tun"
+    probe = subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)
+    return f"the lab needs namespaces ({probe.stderr.strip()})" if probe.returncode else None
+
+
+def find_pid(name: str, required: bool = True) -> int | None:
+    """The process of this user's lab of that name."""
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            words = (process / "cmdline").read_bytes().split(b"\0")
+            ours = process.stat().st_uid == os.geteuid()
+        except OSError:
+            continue
+        if ours and words[1:5] == [b"-P", b"-m", DAEMON.encode(), name.encode()]:
+            return int(process.name)
+    if required:
+        raise UnavailableError(f"this user runs no lab named {name!r}; see `fairhose lab up`")
+    return None
+
+
+def run_dir_of(pid: int) -> Path:
+    return Path(f"/proc/{pid}/root{RUN_DIR}")

@@ -1,0 +1,1 @@
+"""Scenario files: a fabric, its workloads, and timed events."""

@@ -1,0 +1,46 @@
+"""The simulator and the shipped models against the challenges' OMNeT++ labels, where present."""
+
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from fairhose.errors import InputError
+from fairhose.models.delay.methods import Simulator, load_method
+from fairhose.reports.delay_scores import labelled_samples, score
+
+DATA = Path(__file__).resolve().parents[4] / "shared" / "data" / "gnnet"
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"no challenge data in {DATA}")
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("2020-gbn", 0.015),
+        ("2020-nsfnet-geant2", 0.012),
+        ("2021-30-nodes", 0.02),
+        ("2022-50-nodes", 0.06),
+    ],
+)
+def test_default_model(name, most):
+    scores = score(load_method("default"), labelled_samples(DATA / name, []))
+    assert scores.mape <= most
+    assert not scores.outside
+
+
+def test_simulator():
+    """Three samples cannot hold the mean to 0.9%: the first alone is 1.9% off."""
+    samples = islice(labelled_samples(DATA / "2020-gbn", []), 0, 100, 45)
+    scores = score(Simulator(), samples)
+    assert scores.median <= 0.006
+    assert scores.mape <= 0.012
+
+
+def test_steredeg_beats_the_formula():
+    samples = list(islice(labelled_samples(DATA / "2020-gbn", []), 0, 100, 10))
+    assert score(load_method("steredeg"), samples).mape < score(load_method("mm1k"), samples).mape
+
+
+def test_unlabelled_data_is_not_scored():
+    with pytest.raises(InputError, match="unlabelled"):
+        list(labelled_samples(DATA / "2020-rediris-unlabelled", []))
