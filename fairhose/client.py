@@ -1,4 +1,4 @@
-"""The Python client of `fairhose serve`. One client may be shared by threads."""
+"""The Python client of `fairhose serve`."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Self
 
 import grpc
-import numpy as np
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from fairhose.allocation.problem import Allocation, Objective
+from fairhose.allocation.answer import Allocation, Objective
 from fairhose.errors import InputError, UnavailableError
-from fairhose.fabric.demands import pair_of
+from fairhose.fabric.demands import demands_by_name
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 from fairhose.proto import allocation as wire
@@ -35,7 +34,10 @@ DEFAULT_TIMEOUT_S = 120.0
 
 
 class Client:
-    """Calls raise `InputError` if the request is refused, and `UnavailableError` otherwise."""
+    """A connection to `fairhose serve` at `HOST:PORT` or `unix:PATH`. Threads may share it.
+
+    A call raises `InputError` if the request is refused, and `UnavailableError` if no answer comes.
+    """
 
     def __init__(self, target: str = DEFAULT_TARGET, tls: Tls | None = None) -> None:
         self.target = target
@@ -55,6 +57,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Ends the connection, as leaving a `with` block does."""
         self._channel.close()
 
     def wait_ready(self, timeout_s: float = 30.0) -> None:
@@ -97,8 +100,7 @@ class Client:
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> dict[tuple[str, str], float]:
         """`allocate` by VM name: from `{(src, dst): demand}` to `{(src, dst): rate}`, in Mbit/s."""
-        ends = np.array([pair_of(fabric, *pair) for pair in demand_mbps], np.int32).reshape(-1, 2)
-        demands = Demands(ends[:, 0], ends[:, 1], np.array(list(demand_mbps.values()), float))
+        demands = demands_by_name(fabric, demand_mbps)
         allocation = self.allocate(
             fabric, demands, objective=objective, solver=solver, timeout_s=timeout_s
         )

@@ -31,17 +31,12 @@ def run_agent(
     if address is None:
         RUN_DIR.mkdir(mode=0o700, exist_ok=True)
         address = agent_socket(host)
-    if not (address.startswith("unix:") or tls or allow_insecure):
-        raise InputError(
-            f"refusing to listen on {address} without TLS, since any user could set shapers: "
-            "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
-        )
     signals: deque[int] = deque()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     server = transport.new_server(workers=4, max_message_bytes=16 * 2**20)
     add_AgentServicer_to_server(AgentService(shapers), server)
-    target = transport.listen(server, address, tls, allow_insecure)
+    target = transport.listen(server, address, tls, allow_insecure, "any user could set shapers")
     server.start()
     log.info("agent started", extra={"host": host, "listen": target})
     for look in itertools.count(1):

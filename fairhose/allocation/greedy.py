@@ -3,7 +3,8 @@
 import numpy as np
 
 from fairhose.allocation import kernels
-from fairhose.allocation.problem import Allocation, Objective, Problem
+from fairhose.allocation.answer import Allocation, Objective
+from fairhose.allocation.problem import Problem
 from fairhose.allocation.repair import fill
 from fairhose.allocation.residual import find_residual
 from fairhose.allocation.solve import settle

@@ -12,7 +12,8 @@ import numpy as np
 import pulp
 from scipy import optimize, sparse
 
-from fairhose.allocation.problem import Allocation, Objective, Problem
+from fairhose.allocation.answer import Allocation, Objective
+from fairhose.allocation.problem import Problem
 from fairhose.allocation.solve import settle
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.paths import Paths

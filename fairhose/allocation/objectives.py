@@ -12,8 +12,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fairhose.allocation import kernels
+from fairhose.allocation.answer import Objective
 from fairhose.allocation.kernels import kernel
-from fairhose.allocation.problem import Objective, tolerance_for
+from fairhose.allocation.problem import tolerance_for
 from fairhose.allocation.repair import repair
 from fairhose.allocation.residual import Residual
 from fairhose.fabric.paths import Paths

@@ -1,19 +1,16 @@
-"""One interval's allocation problem as arrays, and the form of its answer. Rates are Mbit/s."""
+"""One interval's allocation problem as arrays. Rates are Mbit/s."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 import numpy as np
 
 from fairhose.allocation import kernels
+from fairhose.allocation.answer import Objective, checked_objective
 from fairhose.allocation.checks import checked_demands, checked_routes, checked_topology
 from fairhose.allocation.floors import hose_floors, split_minimums
 from fairhose.errors import InputError
 from fairhose.fabric.paths import Paths, trace_paths
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
-
-Objective = Literal["fair", "throughput"]
-OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 BIT_PER_SECOND = 1e-6
 ROUNDING = 1e-9  # relative
@@ -63,22 +60,6 @@ class Problem:
         return float(np.maximum(self.promised - rate, 0).sum())
 
 
-@dataclass(frozen=True, eq=False)
-class Allocation:
-    """Rates that keep the promises, and how far from the optimum they can at most be.
-
-    Under `throughput`, the total rate is at least `1 - gap` of the optimum. Under `fair`, the
-    weighted geometric mean of the rates is at least `exp(-gap)` of the optimum's.
-    """
-
-    rate: Floats  # [pairs]
-    prices: Floats  # [links]: the next interval's starting point
-    gap: float
-    rounds: int
-    shortfall_mbps: float
-    solver: str
-
-
 def build_problem(
     topology: Topology, demands: Demands, routes: Routes | None = None, headroom: float = 0.0
 ) -> Problem:
@@ -118,12 +99,6 @@ def build_problem(
 def tolerance_for(pairs: int, small: float, large: float) -> float:
     """Small problems are solved more exactly: it costs little, and one pair's error shows."""
     return min(max(large * pairs / 50_000, small), large)
-
-
-def checked_objective(name: str) -> Objective:
-    if name not in OBJECTIVES:
-        raise InputError(f"unknown objective {name!r}: choose {' or '.join(OBJECTIVES)}")
-    return name
 
 
 def _vm_weights(vm_min: Floats) -> Floats:

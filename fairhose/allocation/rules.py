@@ -17,9 +17,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fairhose.allocation.answer import Objective
 from fairhose.allocation.kernels import kernel
 from fairhose.allocation.objectives import TINY, Response, Utility
-from fairhose.allocation.problem import Objective
 from fairhose.fabric.topology import Floats
 
 Table = NDArray[np.float32]  # [rows, links]

@@ -8,15 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fairhose.allocation import kernels
+from fairhose.allocation.answer import OBJECTIVES, Allocation, Objective, checked_objective
 from fairhose.allocation.objectives import UTILITIES, Utility
-from fairhose.allocation.problem import (
-    OBJECTIVES,
-    Allocation,
-    Objective,
-    Problem,
-    build_problem,
-    checked_objective,
-)
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.residual import Residual, find_residual
 from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology

@@ -2,7 +2,8 @@
 
 from numpy.random import Generator
 
-from fairhose.allocation.problem import Objective, Problem, build_problem
+from fairhose.allocation.answer import Objective
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.residual import find_residual
 from fairhose.allocation.solve import allocate
 from fairhose.fabric.generate import FIRST_TRAINING_SEED, drift, mixed_sample, paper_sample

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fairhose.allocation.answer import Objective
 from fairhose.allocation.objectives import UTILITIES
-from fairhose.allocation.problem import Objective
 from fairhose.allocation.rules import FIXED_RULE, Constants, FixedRule
 from fairhose.allocation.solve import allocate
 from fairhose.allocation.training_problems import training_problem

@@ -5,10 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from fairhose.allocation.problem import Allocation
 from fairhose.allocation.solve import warm_up
 from fairhose.client import Client
 from fairhose.controller.api.commands import PATIENCE_S, ControlService
@@ -17,9 +15,8 @@ from fairhose.controller.api.route_commands import RoutingService
 from fairhose.controller.api.status import status
 from fairhose.controller.devices.dataplane import Environment
 from fairhose.controller.devices.remote_agent import RemoteAgent
-from fairhose.controller.loop import AllocationRequest, Allocator
+from fairhose.controller.inference import served_by, served_models
 from fairhose.controller.routing.gate import candidates
-from fairhose.controller.routing.gate.evaluation import Models
 from fairhose.controller.routing.steering import Steering
 from fairhose.controller.runtime import Controller
 from fairhose.controller.settings import Settings
@@ -43,27 +40,10 @@ class Connections:
         return None if target.startswith("unix:") else self.tls
 
 
-def served_by(client: Client, settings: Settings, timeout_s: float | None = None) -> Allocator:
-    def allocator(request: AllocationRequest) -> Allocation:
-        return client.allocate(
-            request.topology,
-            request.demands,
-            routes=request.routes,
-            objective=request.policy.objective,
-            solver=settings.solver,
-            headroom=request.policy.headroom,
-            prices=request.prices,
-            timeout_s=timeout_s or settings.stage_timeout_s,
-        )
-
-    return allocator
-
-
 @contextmanager
 def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
     """The gate has a thread of its own, and more time for its calls than the loop has."""
-    predictor = partial(client.predict_delays, timeout_s=GATE_TIMEOUT_S)
-    models = Models(served_by(client, settings, GATE_TIMEOUT_S), predictor, settings.policy)
+    models = served_models(client, settings.policy, settings.solver, GATE_TIMEOUT_S)
     gate = concurrent.futures.ThreadPoolExecutor(1, "gate")
     try:
         yield Steering(
@@ -92,7 +72,7 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
         client = stack.enter_context(
             Client(connections.server, connections.tls_for(connections.server))
         )
-        allocator = served_by(client, settings)
+        allocator = served_by(client, settings.solver, settings.stage_timeout_s)
         steering = stack.enter_context(_steering(client, settings))
         controller = Controller(fabric, settings, environment, allocator, steering)
 

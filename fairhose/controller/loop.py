@@ -1,18 +1,24 @@
-"""The control loop as functions of data. Real switches and the fluid simulator both drive it."""
+"""The control loop as functions of data. Real switches and the fluid simulator both drive it.
+
+In each interval, `observe` turns what the counters show into estimates of demand, and `step` turns
+those into routes, grants and limits.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from fairhose.allocation.problem import Allocation, Objective, Problem, build_problem
+from fairhose.allocation.answer import Allocation, Objective
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import allocate
 from fairhose.controller.demand.estimates import Estimates, Usage, estimate
 from fairhose.controller.demand.grants import grants_for
 from fairhose.controller.demand.limits import Limits, limits_for
 from fairhose.controller.routing import placement
-from fairhose.controller.routing.refit import fit_floors
+from fairhose.controller.routing.refit import refitted
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.model import Fabric
@@ -74,13 +80,16 @@ class State:
         return placement.without_spines(self.topology, self.drained)
 
 
+class Steerer(Protocol):
+    """How the routing gate's changes reach the loop. See `routing.steering`."""
+
+    def before_plan(self, fabric: Fabric, state: State, now_s: float) -> State: ...
+
+    def after_plan(self, fabric: Fabric, before: State, after: State, now_s: float) -> None: ...
+
+
 def local_rule(request: AllocationRequest) -> Allocation:
     return allocate(request.problem, request.policy.objective, prices=request.prices)
-
-
-def step(state: State, usage: Usage, allocator: Allocator, policy: Policy) -> State:
-    """One interval: what to install is in the new state's `limits` and `routes`."""
-    return replan(observe(state, usage), allocator, policy)
 
 
 def observe(state: State, usage: Usage) -> State:
@@ -112,6 +121,25 @@ def with_notices(state: State, keys: Keys, policy: Policy) -> State:
     return replace(state, estimates=state.estimates.with_notices(pairs.keys[helped]))
 
 
+def step(
+    fabric: Fabric,
+    state: State,
+    allocator: Allocator,
+    policy: Policy,
+    steering: Steerer | None,
+    now_s: float,
+) -> State:
+    """Takes in the moves that the gate has approved, plans, and shows the gate the new plan.
+
+    What to install is in the new state's `limits` and `routes`.
+    """
+    before = steering.before_plan(fabric, state, now_s) if steering else state
+    after = replan(before, allocator, policy)
+    if steering:
+        steering.after_plan(fabric, before, after, now_s)
+    return after
+
+
 def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     """New routes, grants and limits for the present estimates. No answer is trusted unchecked.
 
@@ -131,13 +159,10 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
 
     routes = placed = None
     if policy.routed:
-        routes = placed = placement.routes_for(topology, demands.src, demands.dst, state.routes)
-    granting = _routed_problem(topology, claims, routes, policy)
-    if placed is not None and granting.shortfall_mbps(granting.floor) > 0:
-        needed = placement.per_route(topology, placed, claims.src, claims.dst, granting.promised)
-        routes = fit_floors(topology, placed, needed)
-        if routes is not placed:
-            granting = _routed_problem(topology, claims, routes, policy)
+        placed = placement.routes_for(topology, demands.src, demands.dst, state.routes)
+        routes, granting = refitted(topology, claims, placed, policy.headroom)
+    else:
+        granting = build_problem(topology, claims, None, policy.headroom)
     problem = granting
     if not np.array_equal(owed, demands.mbps):
         problem = build_problem(topology, demands, routes, policy.headroom)
@@ -156,15 +181,6 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
         limits=limits_for(pairs, granting, rate, grant, before, policy.coloured),
         plan=Plan(active.keys, request, allocation, fallback, refitted=routes is not placed),
     )
-
-
-def _routed_problem(
-    topology: Topology, demands: Demands, routes: Routes | None, policy: Policy
-) -> Problem:
-    """Silent pairs have no route of their own, and would take their leaf's default."""
-    if routes is not None and not demands.mbps.all():
-        routes = placement.routes_for(topology, demands.src, demands.dst, routes)
-    return build_problem(topology, demands, routes, policy.headroom)
 
 
 def _checked_answer(

@@ -15,6 +15,12 @@ log = logging.getLogger(__name__)
 FILE_NAME = "overrides.json"
 
 
+def state_dir_for(run_dir: Path) -> Path:
+    """A reboot empties /run, so /run/NAME has its state in /var/lib/NAME, as under systemd."""
+    folder = run_dir.resolve()
+    return Path("/var/lib", folder.name) if folder.parent == Path("/run") else run_dir
+
+
 @dataclass(frozen=True)
 class Overrides:
     """By name. One that the fabric lacks has no effect until that name comes back."""

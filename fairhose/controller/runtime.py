@@ -18,7 +18,7 @@ from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.demand.shortfall import Shortfall
 from fairhose.controller.devices.dataplane import Dataplane, Environment
 from fairhose.controller.devices.entries import FlowEntry, Switch
-from fairhose.controller.overrides import Overrides
+from fairhose.controller.overrides import Overrides, state_dir_for
 from fairhose.controller.routing.changes import RouteChange
 from fairhose.controller.routing.placement import Spine, route_keys
 from fairhose.controller.routing.steering import Steering
@@ -28,7 +28,6 @@ from fairhose.fabric.keys import ends
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.fabric.topology import Routes, Topology
-from fairhose.proto.addresses import state_dir_for
 
 log = logging.getLogger(__name__)
 
@@ -252,11 +251,9 @@ class Controller:
             keys, mbps = self.dataplane.held_grants()
             limits = replace(before.limits, keys=keys, mbps=mbps, grant_mbps=mbps)
             before = replace(before, limits=limits)
-        if self.steering:
-            before = self.steering.before_plan(self.fabric, before, self.clock())
-        self.state = loop.replan(before, self.allocator, self.policy)
-        if self.steering:
-            self.steering.after_plan(self.fabric, before, self.state, self.clock())
+        self.state = loop.step(
+            self.fabric, before, self.allocator, self.policy, self.steering, self.clock()
+        )
         fallback = self.state.plan and self.state.plan.fallback
         self.counts["fallbacks"] += bool(fallback)
         if fallback and not (was and was.fallback):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from fairhose.allocation.answer import Objective, checked_objective
 from fairhose.allocation.checks import checked_topology
-from fairhose.allocation.problem import Objective, checked_objective
 from fairhose.controller.devices.pipeline import TABLES, Layout
 from fairhose.controller.loop import Policy
 from fairhose.errors import InputError, errors_at

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fairhose.errors import UnavailableError
 from fairhose.fabric.topology import Floats, Indices, Topology
 
 _EXTREMES = np.minimum, np.maximum
@@ -135,9 +136,15 @@ def _same_tenant(
 
 def _heaviest(src: NDArray[np.intp], dst: NDArray[np.intp], share: Floats, mbps: Floats) -> float:
     """The largest sum of share times rate, where the rates at each end add up to at most `mbps`."""
-    from scipy.optimize import linprog  # slow to import, and few fabrics need it
-    from scipy.sparse import csr_array
+    import highspy  # few fabrics need it, and scipy's copy is too large for the light install
 
-    pair, unit = np.arange(len(src)), np.minimum(mbps[src], mbps[dst]).max()
-    entries = np.ones(2 * len(src)), (np.append(src, dst), np.append(pair, pair))
-    return -linprog(-share, csr_array(entries, (len(mbps), len(src))), mbps / unit).fun * unit
+    pairs, ends, unit = len(src), len(mbps), np.minimum(mbps[src], mbps[dst]).max()
+    lp = highspy.Highs()
+    lp.setOptionValue("output_flag", False)
+    lp.addRows(ends, np.zeros(ends), mbps / unit, 0, [], [], [])
+    entries = 2 * np.arange(pairs), np.column_stack([src, dst]).ravel(), np.ones(2 * pairs)
+    lp.addCols(pairs, -share, np.zeros(pairs), np.full(pairs, np.inf), 2 * pairs, *entries)
+    lp.run()
+    if lp.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        raise UnavailableError(f"admission's linear programme failed: {lp.getModelStatus().name}")
+    return -lp.getObjectiveValue() * unit

@@ -1,6 +1,7 @@
 """The demands file: what each pair of VMs wants to send."""
 
 from array import array
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,13 @@ def pair_of(fabric: Fabric, src: str, dst: str) -> tuple[int, int]:
     return s, t
 
 
+def demands_by_name(fabric: Fabric, mbps: Mapping[tuple[str, str], float]) -> Demands:
+    ends = np.array([pair_of(fabric, *pair) for pair in mbps], np.int32).reshape(-1, 2)
+    return Demands(ends[:, 0], ends[:, 1], np.array(list(mbps.values()), float))
+
+
 def load_demands(path: Path | str, fabric: Fabric) -> Demands:
-    """Pairs stay in file order, those with a demand of 0 included."""
+    """Reads a demands file. Pairs stay in file order, those with a demand of 0 included."""
     table = Table(path, ("src", "dst", "demand_mbps"))
     ends, lines, mbps = array("i"), array("i"), array("d")
     for src, dst, demand in table:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fairhose.allocation.problem import OBJECTIVES, Allocation, Objective, checked_objective
+from fairhose.allocation.answer import OBJECTIVES, Allocation, Objective, checked_objective
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
 from fairhose.proto.packed import serialise

@@ -39,9 +39,9 @@ _RETRIES = {
 class Tls:
     """PEM files. Each side shows `cert`, and accepts only a peer whose certificate `ca` signed."""
 
-    ca: Path
-    cert: Path
-    key: Path
+    ca: str | Path
+    cert: str | Path
+    key: str | Path
     server_name: str | None = None  # what the server's certificate says, if not the target's host
 
     def read(self) -> tuple[bytes, bytes, bytes]:
@@ -93,29 +93,45 @@ def new_server(
 
 
 def listen(
-    server: grpc.Server, address: str, tls: Tls | None = None, allow_insecure: bool = False
+    server: grpc.Server,
+    address: str,
+    tls: Tls | None = None,
+    allow_insecure: bool = False,
+    local_risk: str | None = None,
 ) -> str:
     """Binds `server`, and returns the target that reaches it. Port 0 takes a free port.
 
-    A Unix socket opens only to its owner. Beyond loopback, `tls` or `allow_insecure` is needed.
+    A Unix socket opens only to its owner. Any other address must pass `tcp_address`.
     """
     if address.startswith("unix:"):
         _listen_on_path(server, Path(address.removeprefix("unix:").removeprefix("//")), tls)
         return address
-    host, _ = host_and_port(address, expected="HOST:PORT or unix:PATH")
-    if not (tls or allow_insecure or is_loopback(host)):
-        raise InputError(
-            f"refusing to listen on {address} without TLS, since other machines could connect: "
-            "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
-        )
-    return f"{host}:{_bind(server, address, tls)}"
+    tcp_address(address, tls, allow_insecure, local_risk, expected="HOST:PORT or unix:PATH")
+    return f"{address.rpartition(':')[0]}:{_bind(server, address, tls)}"
 
 
-def host_and_port(address: str, expected: str = "HOST:PORT") -> tuple[str, int]:
+def tcp_address(
+    address: str,
+    tls: Tls | None,
+    allow_insecure: bool,
+    local_risk: str | None = None,
+    expected: str = "HOST:PORT",
+) -> tuple[str, int]:
+    """The host and port to listen on. Every TCP listener asks here whether it may.
+
+    Without `tls` or `allow_insecure`, only loopback is allowed. If `local_risk` says what any user
+    of this machine could do through the listener, loopback is refused too.
+    """
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
         raise InputError(f"cannot listen on {address!r}: expected {expected}")
-    return host, int(port)
+    if not (tls or allow_insecure) and (local_risk or not is_loopback(host)):
+        risk = local_risk or "other machines could connect"
+        raise InputError(
+            f"refusing to listen on {address} without TLS, since {risk}: "
+            "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
+        )
+    return host.strip("[]"), int(port)
 
 
 def is_loopback(host: str) -> bool:

@@ -14,8 +14,9 @@ import pytest
 from fairhose.controller.api.remote import Remote
 from fairhose.controller.api.remote_routing import RemoteRouting
 from fairhose.controller.api.status import status
+from fairhose.controller.overrides import state_dir_for
 from fairhose.errors import InputError, UnavailableError
-from fairhose.proto.addresses import control_socket, state_dir_for
+from fairhose.proto.addresses import control_socket
 from fairhose.simulator.devices.world import World
 from tests.controller.test_runtime import FABRIC, SHARES, flooded
 from tests.lab.waiting import until

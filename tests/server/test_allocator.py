@@ -16,7 +16,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairhose.allocation.problem import OBJECTIVES, build_problem
+from fairhose.allocation.answer import OBJECTIVES
+from fairhose.allocation.problem import build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.client import Client
 from fairhose.errors import InputError

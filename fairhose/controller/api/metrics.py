@@ -9,8 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fairhose.errors import UnavailableError
-from fairhose.proto.addresses import tcp_address
-from fairhose.proto.transport import Tls, is_loopback
+from fairhose.proto.transport import Tls, is_loopback, tcp_address
 
 _TENANT = {
     "demand": "Estimated demand; a greedy pair counts as up to its VM's maximum",
@@ -27,7 +26,7 @@ class Metrics(Collector):
 
     def serve(self, address: str, tls: Tls | None, allow_insecure: bool) -> WSGIServer:
         """Plain HTTP on loopback, and beyond it mutual TLS."""
-        host, port = tcp_address(address, bool(tls) or allow_insecure)
+        host, port = tcp_address(address, tls, allow_insecure)
         registry = CollectorRegistry()
         registry.register(self)
         secured: dict[str, Any] = {}

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.controller.routing.placement import (
     BUCKETS,
     FITS,
@@ -14,12 +15,32 @@ from fairhose.controller.routing.placement import (
     Trunks,
     in_buckets,
     no_routes,
+    per_route,
+    routes_for,
     set_share,
 )
-from fairhose.fabric.topology import Floats, Routes, Topology
+from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 
 # Of a link's rate, or of the floors that move. Rounding to buckets alone can gain less.
 _WORTH_MOVING = 0.005
+
+
+def refitted(
+    topology: Topology, demands: Demands, routes: Routes, headroom: float
+) -> tuple[Routes, Problem]:
+    """Routes that carry these demands' floors, and the problem on them. Often `routes` itself."""
+
+    def problem_on(chosen: Routes) -> Problem:
+        if not demands.mbps.all():  # silent pairs have no route, and take their leaf's default
+            chosen = routes_for(topology, demands.src, demands.dst, chosen)
+        return build_problem(topology, demands, chosen, headroom)
+
+    problem = problem_on(routes)
+    if problem.shortfall_mbps(problem.floor) <= 0:
+        return routes, problem
+    needed_mbps = per_route(topology, routes, demands.src, demands.dst, problem.promised)
+    moved = fit_floors(topology, routes, needed_mbps)
+    return moved, problem if moved is routes else problem_on(moved)
 
 
 def fit_floors(topology: Topology, routes: Routes, needed_mbps: Floats) -> Routes:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairhose.allocation.problem import BIT_PER_SECOND, Objective
+from fairhose.allocation.answer import Objective
+from fairhose.allocation.problem import BIT_PER_SECOND
 from fairhose.controller.loop import State
 from fairhose.controller.routing import placement
 from fairhose.controller.routing.changes import RouteChange, shares_in

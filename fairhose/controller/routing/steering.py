@@ -1,6 +1,6 @@
 """Changes of route that need approval, beside the loop and never delaying it.
 
-The gate sits on a snapshot of the loop's state, wherever `submit` runs it. What it accepts is
+The gate works on a snapshot of the loop's state, wherever `submit` runs it. What it accepts is
 applied at the start of a later plan, so that the routes and their limits are installed together.
 """
 
@@ -32,14 +32,14 @@ REST_INTERVALS = 5  # between searches, while the same pairs are active and the 
 PAIRS_PER_INTERVAL = 10_000  # a large fabric is searched less often
 
 Findings = list[tuple[Assessment, Decision]]  # the best first
-Sitting = Callable[[], Findings]
-Submit = Callable[[Sitting], Future[Findings]]
+Review = Callable[[], Findings]
+Submit = Callable[[Review], Future[Findings]]
 
 
-def at_once(sitting: Sitting) -> Future[Findings]:
+def at_once(review: Review) -> Future[Findings]:
     """The `submit` of a simulation, whose clock stands still meanwhile."""
     done: Future[Findings] = Future()
-    done.set_result(sitting())
+    done.set_result(review())
     return done
 
 
@@ -84,7 +84,7 @@ class Steering:
         self._pending: list[_Pending] = []
         self._rollback_check: RollbackCheck | None = None
         self._last: tuple[Fabric, State] | None = None
-        self._epoch = 0  # counts whatever makes a sitting's snapshot obsolete
+        self._epoch = 0  # counts whatever makes a review's snapshot obsolete
         self._searched_s = -np.inf
         self._news = self._link_back = False
 
@@ -139,7 +139,7 @@ class Steering:
         except InputError as error:
             request.answer.set_exception(error)
             return
-        self._sit(
+        self._start_review(
             lambda: [review_proposal(self.models, fabric, state, change)], request, fabric, state
         )
 
@@ -153,16 +153,16 @@ class Steering:
         barred, link_back = self._hold_down.barred(state.routes, now_s), self._link_back
         self._searched_s, self._news, self._link_back = now_s, False, False
         review = partial(review_candidates, self.models, fabric, state, barred, link_back)
-        self._sit(review, request, fabric, state)
+        self._start_review(review, request, fabric, state)
 
-    def _sit(
+    def _start_review(
         self,
         review: Callable[[], list[Assessment]],
         request: RouteRequest | None,
         fabric: Fabric,
         state: State,
     ) -> None:
-        def sitting() -> Findings:
+        def guarded() -> Findings:
             try:
                 found = review()
             except Exception as error:  # a fault in the gate must not stop the loop
@@ -171,7 +171,7 @@ class Steering:
                 found = [Assessment(nothing, "unknown", f"the gate failed: {error!r}")]
             return [(each, Decision.on(fabric, state.routes, each)) for each in found]
 
-        self._pending.append(_Pending(self.submit(sitting), request, self._epoch, state.routes))
+        self._pending.append(_Pending(self.submit(guarded), request, self._epoch, state.routes))
 
     def _follow(self, fabric: Fabric, state: State, now_s: float) -> None:
         """Notices what happened to the fabric since the last plan."""
@@ -274,7 +274,7 @@ class Steering:
 
 
 def _overtaken(chosen: Assessment, judged: Routes, state: State, by_operator: bool) -> bool:
-    """Whether the routes to move have changed since the sitting, or their traffic has ebbed."""
+    """Whether the routes to move have changed since the review, or their traffic has ebbed."""
     moves = chosen.change.moves
     present = shares_in(state.routes, moves)
     if (present.any(axis=1) & (present != shares_in(judged, moves)).any(axis=1)).any():

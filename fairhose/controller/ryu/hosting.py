@@ -14,13 +14,13 @@ from typing import Any
 from fairhose.controller.runtime import Controller
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.app import Fairhose
-from fairhose.errors import InputError, UnavailableError
-from fairhose.proto.addresses import tcp_address
-from fairhose.proto.transport import Tls, refuse_occupied
+from fairhose.errors import UnavailableError
+from fairhose.proto.transport import Tls, refuse_occupied, tcp_address
 
 log = logging.getLogger(__name__)
 
 _HANDSHAKE_S = 5.0
+_LOCAL_RISK = "any user could pose as a switch"
 
 
 class _UnixSocket(socket.socket):
@@ -31,17 +31,12 @@ class _UnixSocket(socket.socket):
 def host_app(controller: Controller, address: str, tls: Tls | None, allow_insecure: bool) -> None:
     """Accepts switches from now on, in threads that end with the process."""
     local = address.startswith("unix:")
-    if not (local or tls or allow_insecure):
-        raise InputError(
-            f"refusing to listen on {address} without TLS, since any user could pose as a switch: "
-            "give --tls-ca, --tls-cert and --tls-key, or --allow-insecure"
-        )
     context = _tls_context(tls) if tls and not local else None
     try:
         if local:
             listener = _listen_on_path(Path(address.removeprefix("unix:")))
         else:
-            host, port = tcp_address(address, protected=True)
+            host, port = tcp_address(address, tls, allow_insecure, _LOCAL_RISK)
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:

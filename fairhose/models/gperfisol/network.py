@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv, SAGEConv
 
-from fairhose.allocation.problem import Allocation, Objective, Problem
+from fairhose.allocation.answer import Allocation, Objective
+from fairhose.allocation.problem import Problem
 from fairhose.allocation.solve import settle
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Floats

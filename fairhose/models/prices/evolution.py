@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from fairhose.allocation.answer import Objective
 from fairhose.allocation.objectives import UTILITIES
-from fairhose.allocation.problem import Objective
 from fairhose.allocation.residual import Residual, find_residual
 from fairhose.allocation.rules import Pricing
 from fairhose.allocation.training_problems import training_problem

@@ -20,8 +20,8 @@ from torch.nn import functional
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import MessagePassing
 
+from fairhose.allocation.answer import OBJECTIVES, Objective
 from fairhose.allocation.objectives import FAIR_GIVE, THROUGHPUT_GIVE, UTILITIES, strides
-from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import (
     AGREEMENT,
     ALIGNMENT,

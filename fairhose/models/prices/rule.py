@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fairhose.allocation.answer import OBJECTIVES, Objective
 from fairhose.allocation.kernels import kernel
-from fairhose.allocation.problem import OBJECTIVES, Objective
 from fairhose.allocation.rules import GAINS, LEVEL, PRESSURE, SIGNALS, Constants, Table, fixed_gains
 from fairhose.fabric.topology import Floats
 from fairhose.models.weights import Tensors, load_weights

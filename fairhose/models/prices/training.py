@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, distributed
 from torch_geometric.data import HeteroData
 
+from fairhose.allocation.answer import OBJECTIVES, Objective
 from fairhose.allocation.lp import incidence
 from fairhose.allocation.objectives import UTILITIES, FairUtility
-from fairhose.allocation.problem import OBJECTIVES, Objective, Problem
+from fairhose.allocation.problem import Problem
 from fairhose.allocation.residual import find_residual
 from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate

@@ -4,9 +4,12 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple, dataclass, fields
 from itertools import islice
+from typing import Any
 
+from fairhose.errors import InputError
+from fairhose.formats.document import unknown
 from fairhose.formats.table import csv_text
 from fairhose.simulator.comparison.summary import Figures, figures_of
 from fairhose.simulator.links import link_names
@@ -22,19 +25,38 @@ _DECISION = ("change", "cause", "verdict", "reason")
 Row = Sequence[object]
 
 
-def tables(scenario: Scenario, records: Sequence[Record]) -> dict[str, Iterator[str]]:
-    """Each file's text, in parts."""
-    decisions = (
-        (record.regime, record.mode, each["clock_s"], *(each[key] for key in _DECISION))
-        for record in records
-        for each in record.decisions
-    )
-    return {
-        "summary.csv": as_csv(FIGURE_COLUMNS, map(astuple, figures_of(records))),
-        "tenants.csv": as_csv((*_WHEN, "tenant", *TENANT_COLUMNS), _tenants(scenario, records)),
-        "links.csv": as_csv((*_WHEN, "from", "to", "utilisation"), _links(scenario, records)),
-        "decisions.csv": as_csv((*_WHEN, *_DECISION), decisions),
-    }
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The runs of one scenario, as the four tables that `fairhose simulate` writes."""
+
+    scenario: Scenario
+    records: Sequence[Record]
+
+    def table(self, name: str = "summary") -> list[dict[str, Any]]:
+        """The rows of `summary`, `tenants`, `links` or `decisions`. An unknown figure is NaN."""
+        tables = self._tables()
+        if name not in tables:
+            raise InputError(unknown("table", name, tables))
+        heads, rows = tables[name]
+        return [dict(zip(heads, row, strict=True)) for row in rows]
+
+    def csv_files(self) -> dict[str, Iterator[str]]:
+        """Each table's text, in parts, by the name of its file."""
+        return {f"{name}.csv": as_csv(*table) for name, table in self._tables().items()}
+
+    def _tables(self) -> dict[str, tuple[Sequence[str], Iterable[Row]]]:
+        scenario, records = self.scenario, self.records
+        decisions = (
+            (record.regime, record.mode, each["clock_s"], *(each[key] for key in _DECISION))
+            for record in records
+            for each in record.decisions
+        )
+        return {
+            "summary": (FIGURE_COLUMNS, map(astuple, figures_of(records))),
+            "tenants": ((*_WHEN, "tenant", *TENANT_COLUMNS), _tenants(scenario, records)),
+            "links": ((*_WHEN, "from", "to", "utilisation"), _links(scenario, records)),
+            "decisions": ((*_WHEN, *_DECISION), decisions),
+        }
 
 
 def as_csv(heads: Row, rows: Iterable[Row]) -> Iterator[str]:

@@ -1,14 +1,12 @@
 """Who sets the limits in a simulation: nobody, a fixed rule, the control loop, or an oracle."""
 
-import math
 import os
 import time
 from dataclasses import replace
 
 import numpy as np
 
-from fairhose.allocation.problem import Allocation
-from fairhose.allocation.solve import Solver
+from fairhose.allocation.answer import Allocation
 from fairhose.controller import loop
 from fairhose.controller.demand.estimates import Estimates, Usage
 from fairhose.controller.demand.limits import Limits
@@ -147,17 +145,10 @@ class Controlled(Regime):
             self._plan(step)
 
     def _plan(self, step: int) -> None:
-        now_s, before = step * self.scenario.step_s, self.state
-        began_s = time.perf_counter()
-        if self.steering:
-            before = self.steering.before_plan(self.fabric, before, now_s)
-        self.record.gate_s += time.perf_counter() - began_s
-        self.state = loop.replan(before, self._timed, self.policy)
-        began_s = time.perf_counter()
-        if self.steering:
-            self.steering.after_plan(self.fabric, before, self.state, now_s)
-            self.record.note_decisions(self.steering.recent())
-        self.record.gate_s += time.perf_counter() - began_s
+        now_s, steering = step * self.scenario.step_s, self.steering
+        self.state = loop.step(self.fabric, self.state, self._timed, self.policy, steering, now_s)
+        if steering:
+            self.record.note_decisions(steering.recent())
         self.record.fallbacks += bool(self.state.plan and self.state.plan.fallback)
         self.ready_step = step + self._solving_steps()
 
@@ -179,10 +170,6 @@ class Controlled(Regime):
             return self.allocator(request)
         finally:
             self.record.solving_s.append(float((_clocks_s() - began).min()))
-
-
-def solved_by(solver: Solver) -> loop.Allocator:
-    return lambda asked: solver(asked.problem, asked.policy.objective, asked.prices, math.inf)
 
 
 def _clocks_s() -> Floats:

@@ -16,10 +16,10 @@ from typing import Any, Self
 
 from fairhose.controller.api.remote import Remote
 from fairhose.errors import InputError, UnavailableError
-from fairhose.fabric.files import load_fabric, parse_fabric
+from fairhose.fabric.files import MAX_FILE_MIB, load_fabric, parse_fabric
 from fairhose.fabric.model import Fabric
 from fairhose.formats.document import unknown
-from fairhose.formats.text import canonical
+from fairhose.formats.text import canonical, read_text
 from fairhose.proto.addresses import control_socket
 from fairhose.simulator.lab.discovery import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
 from fairhose.simulator.lab.names import with_hosts_of
@@ -32,6 +32,8 @@ _START_S = 300.0  # the first start after installing also compiles the kernels
 
 
 class Lab:
+    """An emulated data centre with real switches. `Lab.start` builds one; it needs root."""
+
     def __init__(self, name: str) -> None:
         """The lab of that name, which already runs."""
         self.name = name
@@ -42,7 +44,7 @@ class Lab:
     @classmethod
     def start(
         cls,
-        text: str,
+        fabric: str | Path,
         *,
         source: str = "fabric",
         name: str | None = None,
@@ -50,12 +52,13 @@ class Lab:
         server: str | None = None,
         options: Sequence[str] = (),
     ) -> Self:
-        """Builds a lab from a fabric file's text, and returns once its controller is in charge.
+        """Builds a lab, and returns once its controller is in charge.
 
-        A lab without a name ends with this process. `server` is the `unix:` target of a server
-        to use in place of the lab's own, and `options` go to `fairhose controller`.
+        `fabric` is a fabric file's path, or its text, which errors then call `source`. A lab
+        without a name ends with this process. `server` is the `unix:` target of a server to use
+        in place of the lab's own, and `options` go to `fairhose controller`.
         """
-        _check_size(parse_fabric(text, source), source)
+        text, _ = _checked_text(fabric, source)
         if reason := why_unavailable():
             raise UnavailableError(reason)
         if name is not None and find_pid(name, required=False):
@@ -100,12 +103,14 @@ class Lab:
 
     @property
     def fabric(self) -> Fabric:
+        """The fabric that the lab has now."""
         return load_fabric(self.run_dir / "fabric.yaml")
 
     def controller(self) -> Remote:
         return Remote(control_socket(self.run_dir))
 
     def status(self) -> dict[str, Any]:
+        """What `fairhose status --json` prints."""
         with self.controller() as controller:
             return controller.status()
 
@@ -155,24 +160,28 @@ class Lab:
     def run(
         self, place: str, *words: str, timeout_s: float = 60
     ) -> subprocess.CompletedProcess[str]:
+        """Runs a program in a VM, host or switch, and returns when it has ended."""
         command = self.command(place, words)
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
 
     def link(self, one: str, other: str, up: bool | None = None, mbps: float | None = None) -> None:
+        """Takes the link between two named ends down or up, or changes its rate."""
         self._ask("link", one, other, up, mbps)
 
-    def reload(self, text: str, source: str = "fabric") -> None:
-        """Adds, moves and removes VMs, and has the controller and the agents follow."""
-        _check_size(parse_fabric(text, source), source)
-        self._ask("reload", text, source)
+    def reload(self, fabric: str | Path, source: str = "fabric") -> None:
+        """Adds, moves and removes VMs to match an edited fabric, given as for `start`."""
+        self._ask("reload", *_checked_text(fabric, source))
 
     def signal(self, part: str, number: int) -> None:
+        """Signals the `controller`, `server`, `agent:HOST`, `switch:HOST` or `fabric`."""
         self._ask("signal", part, number)
 
     def restart(self, part: str) -> None:
+        """Starts a part again. Parts are named as for `signal`."""
         self._ask("restart", part)
 
     def log(self, part: str) -> str:
+        """What a part has logged so far."""
         return self._ask("log", part)
 
     def process_folder(self, part: str) -> Path:
@@ -208,13 +217,16 @@ def _result(line: str) -> Any:
     return answer["result"]
 
 
-def _check_size(fabric: Fabric, source: str) -> None:
-    if (
-        len(fabric.vms) > MAX_VMS
-        or len(fabric.hosts) + len(fabric.leaves) + len(fabric.spine_place) > MAX_SWITCHES
-    ):
+def _checked_text(given: str | Path, source: str) -> tuple[str, str]:
+    """A fabric's text and its name in errors. On one line, only `{...}` can be a whole fabric."""
+    if isinstance(given, Path) or not ("\n" in given or given.lstrip().startswith("{")):
+        given, source = read_text(given, MAX_FILE_MIB), str(given)
+    fabric = parse_fabric(given, source)
+    switches = len(fabric.hosts) + len(fabric.leaves) + len(fabric.spine_place)
+    if len(fabric.vms) > MAX_VMS or switches > MAX_SWITCHES:
         limits = f"{MAX_VMS} VMs and {MAX_SWITCHES} hosts and switches"
         raise InputError(f"{source}: the lab holds at most {limits}; see `fairhose simulate`")
+    return given, source
 
 
 def _waiting_for(status: dict[str, Any]) -> str | None:

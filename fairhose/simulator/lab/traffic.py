@@ -165,6 +165,7 @@ class Traffic:
         self._running.close()
 
     def tcp(self, src: str, dst: str, mbps: float | None = None, streams: int = 1) -> Transfer:
+        """Starts TCP between two VMs. It takes all that it can get, unless `mbps` is given."""
         transfer = Transfer(
             self.lab, src, dst, next(self._ports), mbps, False, streams, FRAME_BYTES
         )
@@ -174,11 +175,13 @@ class Traffic:
     def udp(
         self, src: str, dst: str, mbps: float, streams: int = 1, frame_bytes: int = FRAME_BYTES
     ) -> Transfer:
+        """Starts UDP between two VMs, at `mbps` whatever is lost."""
         transfer = Transfer(self.lab, src, dst, next(self._ports), mbps, True, streams, frame_bytes)
         self._running.callback(transfer.stop)
         return transfer
 
     def ping(self, src: str, dst: str, every_s: float = 0.1, frame_bytes: int = 148) -> Ping:
+        """Starts to ping one VM from another."""
         ping = Ping(self.lab, src, dst, every_s, frame_bytes)
         self._running.callback(ping.stop)
         return ping

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fairhose.allocation.problem import Objective
+from fairhose.allocation.answer import Objective
 from fairhose.fabric.model import Fabric, Link
 from fairhose.formats.units import format_rate
 from fairhose.simulator.scenario.workloads import Offer, Offers, Workload

@@ -61,9 +61,9 @@ class Setting:
         return self
 
     def plan(self):
-        before = self.steering.before_plan(self.fabric, self.state, self.now_s)
-        self.state = loop.replan(before, loop.local_rule, self.models.policy)
-        self.steering.after_plan(self.fabric, before, self.state, self.now_s)
+        self.state = loop.step(
+            self.fabric, self.state, loop.local_rule, self.models.policy, self.steering, self.now_s
+        )
 
     def set_links(self, changed):
         self.state = loop.with_links(self.state, self.fabric.topology_with(changed))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from fairhose.allocation.answer import OBJECTIVES
 from fairhose.allocation.objectives import UTILITIES
-from fairhose.allocation.problem import OBJECTIVES, build_problem
+from fairhose.allocation.problem import build_problem
 from fairhose.allocation.residual import find_residual
 from fairhose.allocation.rules import Pricing
 from fairhose.allocation.solve import allocate

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairhose.allocation.problem import Allocation, Problem, build_problem
+from fairhose.allocation.answer import Allocation
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.controller.loop import AllocationRequest, Allocator, Policy, State
 from fairhose.controller.routing import placement
 from fairhose.controller.routing.gate.queues import FabricQueues
-from fairhose.controller.routing.refit import fit_floors
+from fairhose.controller.routing.refit import refitted
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats, Routes
@@ -84,11 +85,11 @@ class Models:
 
     def evaluate(self, state: State, refit: bool = False) -> Evaluation:
         """With `refit`, routes first move to restore minimums, as they do in the loop."""
-        problem = self.problem(state, state.routes)
-        if refit and problem.shortfall_mbps(problem.floor) > 0:
-            pairs = problem.src, problem.dst, problem.promised
-            needed = placement.per_route(state.usable, state.routes, *pairs)
-            state = replace(state, routes=fit_floors(state.usable, state.routes, needed))
+        if refit:
+            demands = state.estimates.demands()
+            routes, problem = refitted(state.usable, demands, state.routes, self.policy.headroom)
+            state = replace(state, routes=routes)
+        else:
             problem = self.problem(state, state.routes)
         return Evaluation(state, problem, self.allocation(state, state.routes, problem))
 

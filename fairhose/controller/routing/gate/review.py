@@ -1,4 +1,4 @@
-"""One sitting of the gate: allocate for every candidate, predict all in one call, and judge."""
+"""One review by the gate: allocate for every candidate, predict all in one call, and judge."""
 
 from collections.abc import Sequence
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from fairhose.allocation.problem import BIT_PER_SECOND, Objective
+from fairhose.allocation.answer import Objective
+from fairhose.allocation.problem import BIT_PER_SECOND
 from fairhose.controller.routing import placement
 from fairhose.controller.routing.changes import RouteChange
 from fairhose.controller.routing.gate.evaluation import Evaluation

@@ -1,0 +1,39 @@
+"""The solvers and the delay model, in the form in which the loop and the gate call them."""
+
+import math
+from functools import partial
+
+from fairhose.allocation.answer import Allocation
+from fairhose.allocation.solve import Solver
+from fairhose.client import DEFAULT_TIMEOUT_S, Client
+from fairhose.controller.loop import AllocationRequest, Allocator, Policy
+from fairhose.controller.routing.gate.evaluation import Models
+
+
+def solved_by(solver: Solver) -> Allocator:
+    return lambda asked: solver(asked.problem, asked.policy.objective, asked.prices, math.inf)
+
+
+def served_by(
+    client: Client, solver: str = "gnn", timeout_s: float = DEFAULT_TIMEOUT_S
+) -> Allocator:
+    def allocator(request: AllocationRequest) -> Allocation:
+        return client.allocate(
+            request.topology,
+            request.demands,
+            routes=request.routes,
+            objective=request.policy.objective,
+            solver=solver,
+            headroom=request.policy.headroom,
+            prices=request.prices,
+            timeout_s=timeout_s,
+        )
+
+    return allocator
+
+
+def served_models(
+    client: Client, policy: Policy, solver: str = "gnn", timeout_s: float = DEFAULT_TIMEOUT_S
+) -> Models:
+    predictor = partial(client.predict_delays, timeout_s=timeout_s)
+    return Models(served_by(client, solver, timeout_s), predictor, policy)
