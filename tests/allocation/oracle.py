@@ -54,6 +54,13 @@ def assert_promises(sample, rate, minimums_fit=True):
         )
 
 
+def floors_and_weights(sample):
+    """`min(demand, out, in)` and `out + in`, where every pair has demand."""
+    demands, vm_min = sample.demands, sample.topology.vm_min
+    out, into = (vm_min[end] / np.bincount(end)[end] for end in (demands.src, demands.dst))
+    return np.min([demands.mbps, out, into], axis=0), out + into
+
+
 def most_throughput(sample, floor):
     uses, mbps = cables(sample.topology, sample.demands, sample.routes)
     bounds = np.c_[floor, sample.demands.mbps]

@@ -15,7 +15,9 @@ from fairhose.models.solvers import load_solver
 from tests.allocation.shapes import odd_files
 
 REFEREE = Path(__file__).resolve().parents[3] / "shared" / "referee" / "referee.py"
-pytestmark = pytest.mark.skipif(not REFEREE.exists(), reason=f"no referee at {REFEREE}")
+pytestmark = pytest.mark.skipif(
+    not REFEREE.exists(), reason="the referee is not public; test_optimum.py needs none"
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,16 @@
 """The simulator and the shipped models against the challenges' OMNeT++ labels, where present."""
 
 from itertools import islice
-from pathlib import Path
 
 import pytest
 
 from fairhose.errors import InputError
 from fairhose.models.delay.methods import Simulator, load_method
 from fairhose.reports.delay_scores import labelled_samples, score
+from tests import public_data
 
-DATA = Path(__file__).resolve().parents[4] / "shared" / "data" / "gnnet"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"no challenge data in {DATA}")
+DATA = public_data.FOLDER / "gnnet"
+pytestmark = public_data.needs("gnnet")
 
 
 @pytest.mark.parametrize(

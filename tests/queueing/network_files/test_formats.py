@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 
 import networkx as nx
 import pytest
@@ -12,8 +11,9 @@ from hypothesis import strategies as st
 from fairhose.errors import InputError
 from fairhose.queueing.network_files.graphs import read_graph
 from fairhose.queueing.network_files.reading import read_network
+from tests import public_data
 
-ZOO = Path(__file__).resolve().parents[4] / "shared" / "data" / "zoo"
+ZOO = public_data.FOLDER / "zoo"
 
 NATIVE = """?SNDlib native format; type: network; version: 1.0
 # three towns
@@ -170,7 +170,7 @@ def test_damage_gives_a_sample_or_a_message(load, kind, where, cut, text):
         assert len(load(whole[:at] + text + whole[at + cut :], kinds=f"{kind} csv").flows) == 1
 
 
-@pytest.mark.skipif(not ZOO.is_dir(), reason="the Topology Zoo's files are not in ../shared")
+@public_data.needs("zoo")
 def test_the_topology_zoo_loads_as_it_is(tmp_path):
     files = sorted(ZOO.glob("*ml"))
     assert files
