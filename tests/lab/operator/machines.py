@@ -16,6 +16,7 @@ from fairhose.controller.api.remote import Remote
 from fairhose.errors import UnavailableError
 from fairhose.simulator.lab.discovery import UNSHARE
 from fairhose.simulator.lab.traffic import TCP_HEADER_BYTES
+from tests.installs.light import LIGHT
 from tests.lab.waiting import until
 
 ROOT = Path(__file__).parents[3]
@@ -49,7 +50,9 @@ class Site:
 
     def command(self, machine, *words):
         folders = [f"OVS_{kind}DIR=/run/ovs/{machine}" for kind in ("RUN", "DB", "LOG")]
-        path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
+        light = LIGHT and machine.startswith("host")  # the guide asks no more of the hosts
+        programs = LIGHT / "bin" if light else Path(sys.executable).parent
+        path = f"PATH={programs}:{os.environ['PATH']}"
         enter = ["nsenter", f"--target={self.pid}", "--mount", "--pid", f"--wd={self.folder}"]
         inside = ["ip", "netns", "exec", machine, "env", path, *folders, f"HOSTNAME={machine}"]
         return [*enter, *inside, *map(str, words)]

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from tests.installs.light import LIGHT
 from tests.lab.operator.machines import ROOT
 
 SWITCHES = ["host1", "host2", "leaf1", "leaf2", "spine1"]
@@ -38,6 +39,10 @@ def test_the_guide(site):
     site.wait_converged()
     # These links are not shaped, so only fairhose holds the tenants to their parts of 19 Mbit/s.
     assert site.tcp_mbps("shop", "batch") == pytest.approx([14.25, 4.75], rel=0.12)
+    assert "htb" in site.run("host1", "tc qdisc")
+    assert "from_vm" in site.run("host1", "tc filter show dev shape11")
+    if LIGHT:
+        assert str(LIGHT) in site.run("host1", "cat /proc/$(cat host1.fairhose-agent.pid)/cmdline")
     served = set(re.findall(r"^fairhose_\w+", site.metrics(), re.MULTILINE))
     shown = set(re.findall(r"fairhose_\w+", (ROOT / "examples/operator/grafana.json").read_text()))
     listed = set(re.findall(r"fairhose_\w+", (ROOT / "docs/monitoring.md").read_text()))
