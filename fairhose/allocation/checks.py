@@ -1,4 +1,4 @@
-"""The gate in front of the compiled kernels, which trust every index and number they are given."""
+"""Checks the input of the compiled kernels, which trust every index and number they are given."""
 
 from dataclasses import fields, replace
 

@@ -21,8 +21,8 @@ class Residual:
     floor: Floats  # [pairs]
     room: Floats  # [pairs]: what demand and the narrowest link allow above the floor
     weight: Floats  # [pairs]
-    contested: Flags  # [the problem's links]
-    paths: Paths  # over contested links, like the arrays below
+    congested: Flags  # [the problem's links]
+    paths: Paths  # over congested links, like the arrays below
     capacity: Floats  # [links]
     spare: Floats  # [links]
     offered: Floats  # [links]: the load of every pair's room
@@ -35,16 +35,16 @@ def find_residual(problem: Problem) -> Residual:
     spare = np.where(problem.spare > ROUNDING * problem.capacity, problem.spare, 0)
     room, paths = problem.demand - problem.floor, problem.paths
     sums = _survey(paths, spare, room, problem.weight, kernels.new_sums(paths))
-    contested = sums[:, 0] > spare * (1 + ROUNDING)
-    offered, link_weight, link_pairs, squared = np.ascontiguousarray(sums[contested].T)
+    congested = sums[:, 0] > spare * (1 + ROUNDING)
+    offered, link_weight, link_pairs, squared = np.ascontiguousarray(sums[congested].T)
     return Residual(
         floor=problem.floor,
         room=room,
         weight=problem.weight,
-        contested=contested,
-        paths=kernels.restrict(paths, contested),
-        capacity=problem.capacity[contested],
-        spare=spare[contested],
+        congested=congested,
+        paths=kernels.restrict(paths, congested),
+        capacity=problem.capacity[congested],
+        spare=spare[congested],
         offered=offered,
         link_weight=link_weight,
         link_pairs=link_pairs,

@@ -74,11 +74,7 @@ def allocate(
 
 
 def settle(
-    problem: Problem,
-    objective: Objective,
-    rate: Floats,
-    prices: Floats | None,
-    solver: str,
+    problem: Problem, objective: Objective, rate: Floats, prices: Floats | None, solver: str
 ) -> Allocation:
     """Puts another solver's rates, whatever they hold, through the same repair and bound."""
     utility_type, residual = UTILITIES[checked_objective(objective)], find_residual(problem)
@@ -132,11 +128,11 @@ def _open(utility: Utility, rule: Rule, objective: Objective, prices: Floats | N
 
 
 def _carried_over(prices: Floats | None, utility: Utility) -> Floats | None:
-    """Earlier prices of the contested links, if they can be prices of this problem."""
-    contested = utility.residual.contested
-    if prices is None or np.shape(prices) != contested.shape:
+    """Earlier prices of the congested links, if they can be prices of this problem."""
+    congested = utility.residual.congested
+    if prices is None or np.shape(prices) != congested.shape:
         return None
-    kept = np.asarray(prices, np.float64)[contested]
+    kept = np.asarray(prices, np.float64)[congested]
     return kept if kept.any() and ((kept >= 0) & (kept <= 1e9 * utility.scale)).all() else None
 
 
@@ -152,5 +148,5 @@ def _answer(
     rate = problem.floor + extra
     np.minimum(rate, problem.demand, out=rate)
     every_price = np.zeros(len(problem.capacity))
-    every_price[residual.contested] = prices
+    every_price[residual.congested] = prices
     return Allocation(rate, every_price, gap, rounds, problem.shortfall_mbps(rate), solver)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.errors import UnavailableError
+from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.topology import Floats, Indices, Topology
 
 _EXTREMES = np.minimum, np.maximum
@@ -25,7 +26,7 @@ class Minimums(NamedTuple):
     @classmethod
     def of(cls, topology: Topology, vm_group: Indices) -> "Minimums":
         promised = topology.vm_min > 0
-        keys = topology.vm_tenant[promised].astype(np.int64) << 32 | vm_group[promised]
+        keys = pair_keys(topology.vm_tenant[promised], vm_group[promised])
         keys, row = np.unique(keys, return_inverse=True)
         mbps = np.bincount(row, topology.vm_min[promised]).astype(float)
         return cls(keys >> 32, keys & 0xFFFFFFFF, mbps)

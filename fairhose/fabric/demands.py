@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fairhose.errors import InputError
+from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands
 from fairhose.formats.document import unknown
@@ -46,7 +47,7 @@ def load_demands(path: Path | str, fabric: Fabric) -> Demands:
         mbps.append(table.amount(demand, "demand_mbps"))
         lines.append(table.line)
     senders, receivers = np.array(ends, np.int32).reshape(-1, 2).T.copy()
-    keys = senders.astype(np.int64) << 32 | receivers
+    keys = pair_keys(senders, receivers)
     order = np.argsort(keys, kind="stable")
     if len(repeats := np.flatnonzero(np.diff(keys[order]) == 0)):
         first, again = order[repeats[0]], order[repeats[0] + 1]

@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import ArrayLike, NDArray
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.proto.packed import serialise
 from fairhose.proto.v1 import delay_pb2 as wire
 from fairhose.queueing.network import (
@@ -50,11 +50,9 @@ def decode_request(data: bytes) -> tuple[Network, list[Flows]]:
         raise InputError(f"{queues:,} queues and {hops:,} hops in all; the limit is {MAX_WORK:,}")
     network, candidates = _network(message.network), []
     for number, candidate in enumerate(message.candidates):
-        try:
+        with errors_at(f"candidate {number}"):
             candidates.append(_flows(candidate))
             check_fit(network, candidates[-1])
-        except InputError as error:
-            raise InputError(f"candidate {number}: {error}") from None
     return network, candidates
 
 

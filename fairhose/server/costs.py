@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairhose.allocation.checks import checked_demands, checked_routes
+from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.paths import MAX_TRUNK_SHARES
 from fairhose.fabric.topology import Demands, Routes, Topology
 from fairhose.queueing.network import Flows, Ints, Network, Source
@@ -90,9 +91,9 @@ def _planes_crossed(
     pinned = 0
     if routes is not None:
         routes = checked_routes(routes, topology)
-        listed = routes.src_host.astype(np.int64) << 32 | routes.dst_host
+        listed = pair_keys(routes.src_host, routes.dst_host)
         single = listed[np.count_nonzero(routes.share, axis=1) == 1]
-        pinned = int(np.isin((src.astype(np.int64) << 32 | dst)[crosses], single).sum())
+        pinned = int(np.isin(pair_keys(src, dst)[crosses], single).sum())
     return (int(crosses.sum()) - pinned) * planes + pinned
 
 

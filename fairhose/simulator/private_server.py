@@ -34,17 +34,8 @@ def server_process() -> Iterator[tuple[subprocess.Popen[bytes], Callable[[], str
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         target = f"unix:{folder}/server.sock"
-        command = [
-            "setpriv",
-            "--pdeathsig",
-            "KILL",
-            sys.executable,
-            "-P",
-            "-m",
-            "fairhose",
-            "serve",
-        ]
-        server = subprocess.Popen([*command, "--listen", target], stdout=log, stderr=log)
+        command = ["setpriv", "--pdeathsig", "KILL", sys.executable, "-P", "-m", "fairhose"]
+        server = subprocess.Popen([*command, "serve", "--listen", target], stdout=log, stderr=log)
 
         def ready() -> str:
             while server.poll() is None:

@@ -93,10 +93,9 @@ class Dataplane:
                 if host in self.shapers and self.shapers[host].target == target:
                     shapers[host] = self.shapers[host]
                 else:
-                    shapers[host] = RemoteShapers(
-                        host, target, self.environment.connect_agent(target)
-                    )
-                    unless_all_connect.callback(shapers[host].agent.close)
+                    agent = self.environment.connect_agent(target)
+                    unless_all_connect.callback(agent.close)
+                    shapers[host] = RemoteShapers(host, target, agent)
             unless_all_connect.pop_all()
         return shapers
 
@@ -190,9 +189,8 @@ class Dataplane:
             mirror.read_back()
 
     def _programs(self, state: State) -> dict[str, Program]:
-        if (
-            self.environment.clock() > self._settled_s
-        ):  # on these, tenants could colour for themselves
+        if self.environment.clock() > self._settled_s:
+            # On these hosts, tenants could colour for themselves.
             unread = {host for host, shapers in self.shapers.items() if not shapers.may_hold}
             for host in unread ^ self._without_agent:
                 index = self.fabric.host_index[host]

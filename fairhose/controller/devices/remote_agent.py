@@ -12,14 +12,7 @@ import grpc
 import numpy as np
 
 from fairhose.errors import UnavailableError
-from fairhose.proto.agent import (
-    Ids,
-    Reading,
-    Receipt,
-    Update,
-    packed_update,
-    unpacked_reading,
-)
+from fairhose.proto.agent import Ids, Reading, Receipt, Update, packed_update, unpacked_reading
 from fairhose.proto.transport import Tls, connect
 from fairhose.proto.v1 import agent_pb2 as pb
 from fairhose.proto.v1 import agent_pb2_grpc as rpc

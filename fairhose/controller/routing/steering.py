@@ -47,9 +47,8 @@ def at_once(review: Review) -> Future[Findings]:
 class RouteRequest:
     """An operator's. It holds names, so it can be read again if the fabric changes meanwhile."""
 
-    read: (
-        Callable[[Fabric, State], RouteChange] | None
-    )  # None asks for the controller's own candidates
+    # None asks for the controller's own candidates.
+    read: Callable[[Fabric, State], RouteChange] | None
     force: bool = False
     save: Callable[[RouteChange], None] | None = None  # if it fails, the change is not made
     answer: Future[list[Decision]] = field(default_factory=Future)

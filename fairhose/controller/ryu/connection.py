@@ -48,8 +48,7 @@ class Connection:
 
     def apply(self, changes: Sequence[EntryChange]) -> Future[list[str]]:
         return self._exchange(
-            changes,
-            lambda done: [f"{changes[at]}: {error}" for at, error in done.errors.items()],
+            changes, lambda done: [f"{changes[at]}: {error}" for at, error in done.errors.items()]
         )
 
     def receive(self, reply: Any) -> None:

@@ -9,14 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from fairhose.queueing.network import (
-    SHAPER_JITTER,
-    Flows,
-    Ints,
-    Network,
-    Scheduler,
-    Source,
-)
+from fairhose.queueing.network import SHAPER_JITTER, Flows, Ints, Network, Scheduler, Source
 from fairhose.queueing.ports import Records, record_type
 
 LINK = record_type("rate_bps burst_bits round_bits", "scheduler first_queue end_queue")

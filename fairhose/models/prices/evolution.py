@@ -40,7 +40,7 @@ def batches(objective: Objective, most_pairs: int, rng: Generator) -> Iterator[l
         size = most_pairs * (5 if rng.random() < 0.35 else 1)
         problem, prices = training_problem(rng, objective, size)
         residual = find_residual(problem)
-        pool = [(residual, None if prices is None else prices[residual.contested]), *pool[:_POOL]]
+        pool = [(residual, None if prices is None else prices[residual.congested]), *pool[:_POOL]]
         yield [pool[index] for index in (0, *rng.integers(len(pool), size=_CASES - 1))]
 
 

@@ -48,13 +48,13 @@ _REPORT_EVERY = 200
 
 
 def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -> HeteroData:
-    """The contested part of a problem, scaled so that rates and weights are near 1."""
+    """The congested part of a problem, scaled so that rates and weights are near 1."""
     residual = find_residual(problem)
     utility = UTILITIES[objective](residual)
     mbps = float(np.mean(residual.capacity / residual.link_pairs))
-    heft = float(residual.weight.mean())
-    per_price = heft / mbps if objective == "fair" else 1.0
-    opening = utility.opening_prices if prices is None else prices[residual.contested]
+    mean_weight = float(residual.weight.mean())
+    per_price = mean_weight / mbps if objective == "fair" else 1.0
+    opening = utility.opening_prices if prices is None else prices[residual.congested]
 
     def tensor(values: np.ndarray, unit: float = 1.0) -> Tensor:
         return torch.tensor(values / unit, dtype=torch.float32)
@@ -66,7 +66,7 @@ def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -
             "num_nodes": len(residual.room),
             "floor": tensor(residual.floor, mbps),
             "room": tensor(residual.room, mbps),
-            "weight": tensor(residual.weight, heft),
+            "weight": tensor(residual.weight, mean_weight),
             "reach": tensor(utility.extra, mbps),
         }
     )

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.queueing.network import MAX_CLASSES, Ints, Network, Scheduler
 from fairhose.queueing.sample import links_along
 
@@ -54,10 +54,8 @@ def parse_graph(text: str) -> Graph:
         raise InputError("the graph must be directed, and have links")
     ports = []
     for node in range(nodes):
-        try:
+        with errors_at(f"node {node}"):
             ports.append(_ports(graph.nodes[node]))
-        except InputError as error:
-            raise InputError(f"node {node}: {error}") from None
 
     edges = list(graph.edges(data=True))
     if len({(tail, head) for tail, head, _ in edges}) < len(edges):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.formats.table import Table, column_name
 from fairhose.formats.text import canonical
 from fairhose.queueing.network import MAX_CLASSES, MTU_BITS, Source
@@ -69,10 +69,8 @@ def demand_flows(
     )
 
     def position(name: str) -> int:
-        try:
+        with errors_at(f"{path}: in the demands"):
             return nodes.position(id_mark + canonical(name))
-        except InputError as error:
-            raise InputError(f"{path}: in the demands: {error}") from None
 
     flows = (StatedFlow(str(path), (position(s), position(t)), bps) for s, t, bps in demands if bps)
     return _between_nodes(flows, notes)

@@ -51,7 +51,7 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
     unread: deque[_Step] = deque()
     # A first use compiles the audit's kernels, which must not happen while the clock runs.
     simulate(replace(scenario, steps=1), Regime(scenario), Record.blank(scenario, "", "simulated"))
-    with Traffic(lab) as traffic, ThreadPoolExecutor(64) as pool, ThreadPoolExecutor(1) as hands:
+    with Traffic(lab) as traffic, ThreadPoolExecutor(64) as pool, ThreadPoolExecutor(1) as serial:
         senders = _Senders(traffic, pool, fabric, offers)
         reader = _Reader(scenario, offers, record, senders, _pings(traffic, fabric, offers))
         zero_s, changes = time.monotonic(), []
@@ -72,7 +72,7 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
                     fabric = event.applied(fabric)
                 else:
                     changed_links[event.link] = event.mbps
-                changes.append(hands.submit(_apply, lab, event, scenario.fabric_text(fabric)))
+                changes.append(serial.submit(_apply, lab, event, scenario.fabric_text(fabric)))
             senders.follow(offer)
             _sleep_until(since_s + step_s / 2)
             topology = fabric.topology_with(changed_links)
