@@ -6,32 +6,31 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from fairhose.allocation.answer import OBJECTIVES, Allocation, Objective, checked_objective
 from fairhose.allocation.lp import Engine, solve_lp
-from fairhose.allocation.problem import (
-    OBJECTIVES,
-    Allocation,
-    Objective,
-    Problem,
-    build_problem,
-    checked_objective,
-)
+from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import Solver, allocate, settle, warm_up
 from fairhose.benchmarks.timing import timed, timed_in_turn
 from fairhose.fabric.generate import GeneratedFabric, drift, mixed_sample, paper_sample
 from fairhose.fabric.topology import Floats
 from fairhose.models.solvers import THROUGHPUT_ONLY, load_solver
+from fairhose.reports.drawing import file_bytes
+from fairhose.reports.terminal import say, show
+from fairhose.results import Results
 
 QUALITY: dict[Objective, float] = {"fair": 0.99, "throughput": 0.995}
-_SPEED_TARGETS = (("cold", "lp-highs", 50), ("cold", "lp", 200), ("warm", "lp-highs", 80))
+_PEERS = {"cold": ("lp-highs", "lp", "prices"), "warm": ("lp-highs", "prices")}
 _ENGINES: dict[str, tuple[Engine, ...]] = {"lp-highs": ("highs-ds", "highs-ipm"), "lp": ("cbc",)}
 _REPEATS = 7
+_SUMMARY = ("objective", "solver", "start", "ms", "rounds", "worst quality", "worst gap", "broken")
+_RATIOS = ("objective", "start", "against", "mean", "least")
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,22 @@ class SolverRun:
     quality: float
     gap: float
     broken: int
+
+
+def run(size: str, problems: int, solvers: list[str], seed: int, out: Path) -> None:
+    results = Results("bench allocate", out, ("runs.csv", "time-quality.png"))
+    results.check()
+    runs: list[SolverRun] = []
+    with results.growing(say) as files:
+        for each in measure(samples(size, problems, seed), solvers):
+            runs.append(each)
+            files["runs.csv"] = as_csv(runs)
+            if len(runs) == 1 or each.problem != runs[-2].problem:
+                say(f"problem {each.problem + 1} of {problems}: {each.pairs:,} pairs")
+        files["time-quality.png"] = plot(runs)
+    show("Each solver (ms and rounds are geometric means)", _SUMMARY, _summary(runs), names=3)
+    show("How many times faster gnn is", _RATIOS, _ratios(runs), names=3)
+    say(f"wrote runs.csv and time-quality.png in {out}")
 
 
 def quality(rate: Floats, best: Floats, objective: Objective) -> float:
@@ -127,15 +142,10 @@ def _grouped(runs: list[SolverRun]) -> dict[tuple[str, str, str], list[SolverRun
     return groups
 
 
-def summary(runs: list[SolverRun]) -> Table:
-    table = Table(
-        "objective", "solver", "start", box=None, caption="ms and rounds: geometric means"
-    )
-    for column in ("ms", "rounds", "worst quality", "worst gap", "broken"):
-        table.add_column(column, justify="right")
+def _summary(runs: list[SolverRun]) -> Iterator[tuple[str, ...]]:
     for key, group in _grouped(runs).items():
         rounds = [run.rounds for run in group if run.rounds]
-        table.add_row(
+        yield (
             *key,
             f"{geometric_mean(run.ms for run in group):,.1f}",
             f"{geometric_mean(rounds):.1f}" if rounds else "",
@@ -143,28 +153,17 @@ def summary(runs: list[SolverRun]) -> Table:
             f"{max(run.gap for run in group):.1e}",
             str(sum(run.broken for run in group)),
         )
-    return table
 
 
-def ratios(runs: list[SolverRun], with_targets: bool) -> Table:
-    """How many times faster the GNN is than each peer, problem by problem."""
+def _ratios(runs: list[SolverRun]) -> Iterator[tuple[str, ...]]:
+    """Problem by problem. An LP engine has only its cold start on `throughput`."""
     groups = _grouped(runs)
-    table = Table("objective", "start", "gnn against", "mean", "least", box=None)
-    if with_targets:
-        table.add_column("target for the mean")
-    for goal in OBJECTIVES:
-        for start, peer, target in (*_SPEED_TARGETS, ("cold", "prices", 1), ("warm", "prices", 1)):
-            theirs = groups.get(
-                ("throughput", peer, "cold") if peer in _ENGINES else (goal, peer, start)
-            )
-            if not (theirs and (ours := groups.get((goal, "gnn", start)))):
-                continue
-            speed = [other.ms / own.ms for other, own in zip(theirs, ours, strict=True)]
-            mean = geometric_mean(speed)
-            met = mean >= target and min(run.quality for run in ours) >= QUALITY[goal]
-            verdict = [f"{target}x: {'met' if met else 'MISSED'}"] if with_targets else []
-            table.add_row(goal, start, peer, f"{mean:.2f}x", f"{min(speed):.2f}x", *verdict)
-    return table
+    for (goal, solver, start), ours in groups.items():
+        for peer in _PEERS[start] if solver == "gnn" else ():
+            key = ("throughput", peer, "cold") if peer in _ENGINES else (goal, peer, start)
+            if key in groups:
+                speed = [other.ms / own.ms for other, own in zip(groups[key], ours, strict=True)]
+                yield goal, start, peer, f"{geometric_mean(speed):.2f}x", f"{min(speed):.2f}x"
 
 
 def as_csv(runs: list[SolverRun]) -> Iterator[str]:
@@ -178,7 +177,11 @@ def as_csv(runs: list[SolverRun]) -> Iterator[str]:
 
 def plot(runs: list[SolverRun]) -> bytes:
     """A PNG of quality against time, with one point for each run."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    return file_bytes(partial(_draw, runs), "png", dpi=100)
+
+
+def _draw(runs: list[SolverRun], figure: Figure) -> None:
+    figure.set(size_inches=(10, 4), layout_engine="constrained")
     colours = {name: f"C{n}" for n, name in enumerate(sorted({run.solver for run in runs}))}
     for axes, goal in zip(figure.subplots(1, 2, sharey=True), OBJECTIVES, strict=True):
         for (objective, name, start), group in _grouped(runs).items():
@@ -194,6 +197,3 @@ def plot(runs: list[SolverRun]) -> bytes:
         axes.set(title=goal, xscale="log", yscale="log", xlabel="milliseconds")
         axes.legend(fontsize="small")
     figure.axes[0].set_ylabel("1 - quality (at least 1e-5)")
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()

@@ -11,10 +11,11 @@ from fairhose.errors import InputError
 from fairhose.models.delay.methods import Method, Simulator, load_method
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.random_networks import challenge
+from fairhose.models.delay.scores import Scores, labelled_samples, score
 from fairhose.queueing.network import Flows, Network, Source, offered_load
 from fairhose.queueing.sample import Observed, Sample
 from fairhose.queueing.simulation import packets_per_s, simulate
-from fairhose.reports.delay_scores import Scores, labelled_samples, score
+from fairhose.reports.terminal import say
 
 _SHORT_RUN = 500  # packets for the average flow
 _LONGEST_RUN = 32_000
@@ -22,8 +23,8 @@ _OWN_SAMPLES = 8
 _LABEL_SEED = 1
 
 
-def run_bench(folders: Sequence[Path], full_runs: int, paths: Sequence[int]) -> Iterator[str]:
-    """Markdown, line by line. Times are CPU time on one core, without reading or compiling."""
+def run(folders: Sequence[Path], full_runs: int, paths: int) -> None:
+    """Prints Markdown. Times are CPU time on one core, without reading or compiling."""
     sets = {folder.resolve().name: list(labelled_samples(folder, [])) for folder in folders}
     sets = sets or {"random networks, simulated labels": list(_own_samples())}
     methods: dict[str, Method] = {
@@ -32,27 +33,24 @@ def run_bench(folders: Sequence[Path], full_runs: int, paths: Sequence[int]) -> 
         "Steredeg": load_method("steredeg"),
         "Default": load_method("default"),
     }
-    yield "MAPE (median), and time for one sample:\n"
-    yield from _header("Data", "Samples", *methods)
+    _heading("MAPE (median), and time for one sample", "Data", "Samples", *methods)
     for name, samples in sets.items():
-        yield _row(name, len(samples), *(_cell(method, samples) for method in methods.values()))
+        _row(name, len(samples), *(_cell(method, samples) for method in methods.values()))
 
     if full_runs:
-        yield "\nOn evenly spaced samples, the simulator beside the default model:\n"
-        yield from _header(
-            "Data", "Samples", "Full run", "Packets/s", "Default", "Run as accurate", "Speed-up"
-        )
+        heads = "Data", "Samples", "Full run", "Packets/s", "Default", "Run as accurate", "Speed-up"
+        _heading("\nOn evenly spaced samples, the simulator beside the default model", *heads)
         for name, samples in sets.items():
             chosen = samples[:: max(len(samples) // full_runs, 1)][:full_runs]
-            yield _row(name, len(chosen), *_against_simulator(methods["Default"], chosen))
+            _row(name, len(chosen), *_against_simulator(methods["Default"], chosen))
 
     if paths:
-        yield "\nThe default model on 288 hosts at 100 Gbit/s, with the busiest link at 95%:\n"
-        yield from _header("Paths", "Hops", "Time", "For each hop", "Mean delay", "Simulated")
+        title = "\nThe default model on 288 hosts at 100 Gbit/s, with the busiest link at 95%"
+        _heading(title, "Paths", "Hops", "Time", "For each hop", "Mean delay", "Simulated")
         model = DelayModel()
         model.warm_up()
-        for count in paths:
-            yield _row(*_at_size(model, count))
+        for count in filter(None, (paths // 100, paths // 10, paths // 2, paths)):
+            _row(*_at_size(model, count))
 
 
 def leaf_spine(count: int, hosts: int = 288, spines: int = 4) -> tuple[Network, Flows]:
@@ -122,14 +120,8 @@ def _own_samples() -> Iterator[Sample]:
         drawn = challenge(rng)
         assert drawn.link_ends is not None
         nodes = [str(node) for node in range(drawn.link_ends.max() + 1)]
-        sample = Sample(
-            f"sample {number}",
-            nodes,
-            drawn.link_ends,
-            drawn.network,
-            drawn.flows,
-            drawn.delay_cap_s,
-        )
+        place, ends = f"sample {number}", drawn.link_ends
+        sample = Sample(place, nodes, ends, drawn.network, drawn.flows, drawn.delay_cap_s)
         seen = Simulator(seed=_LABEL_SEED).measure(sample)
         yield replace(sample, observed=Observed(seen.delay_s, seen.loss, seen.duration_s))
 
@@ -150,9 +142,11 @@ def _summary(scores: Scores) -> str:
     return f"{scores.mape:.2%} ({scores.median:.2%}), {scores.cpu_s * 1e3:,.1f} ms"
 
 
-def _header(*names: str) -> tuple[str, str]:
-    return _row(*names), _row(*["---"] * len(names))
+def _heading(title: str, *names: str) -> None:
+    say(f"{title}:\n")
+    _row(*names)
+    _row(*["---"] * len(names))
 
 
-def _row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
+def _row(*cells: object) -> None:
+    say(f"| {' | '.join(map(str, cells))} |")

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from fairhose.controller.demand.forecast import Forecast
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Floats
+from fairhose.formats.numbers import percent
+from fairhose.reports.terminal import show
+from fairhose.simulator.scenario.traces import load_matrices
 
 # From rates [lines, pairs] to the forecast of the next line that is made after each.
 Predictor = Callable[[Floats], Floats]
@@ -17,6 +21,16 @@ STEPS = (2.0, 0.5, 4.0, 0.25)
 _WINDOWS = (3, 5, 10, 20, 40, 80)
 _STEP_EVERY = 100
 _AFTER_STEP = 10
+
+
+def run(trace: Path) -> None:
+    rates = pair_rates(load_matrices(trace), str(trace))
+    heads = ("predictor", "trace", *(f"step x{step:g}" for step in STEPS))
+    rows = (
+        (name, *(percent(error(predictor, rates, step), 2) for step in (1.0, *STEPS)))
+        for name, predictor in PREDICTORS.items()
+    )
+    show("Absolute error, as a part of the traffic", heads, rows)
 
 
 def predicted(rates: Floats) -> Floats:

@@ -11,14 +11,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import yaml
 
-from fairhose.allocation.problem import Allocation
+from fairhose.allocation.answer import Allocation
+from fairhose.benchmarks.fabrics import leaf_spine_text
 from fairhose.controller.loop import AllocationRequest, Allocator, local_rule
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.files import parse_fabric
 from fairhose.models.workers import run_jobs
 from fairhose.proto.agent import HostLimits, split_id
+from fairhose.reports.terminal import say
 from fairhose.simulator.devices.shapers import SimulatedShapers
 from fairhose.simulator.devices.world import World
 
@@ -34,25 +35,35 @@ _PART = 10_000  # intervals
 Loads = dict[tuple[str, str], float]  # by direction, and by VM, host or leaf
 
 
+def run(intervals: int, seed: int) -> None:
+    """On every core, in parts that have a seed each."""
+    parts = [min(intervals - done, _PART) for done in range(0, intervals, _PART)]
+    counts, overbooked = Counter[str](), list[str]()
+    for _, (found, lines) in run_jobs(_quiet_soak, list(enumerate(parts, seed))):
+        counts, overbooked = counts + found, overbooked + lines
+        say(
+            f"{counts['intervals']:,} simulated intervals: {counts['checked']:,} sums of grants "
+            f"checked, {counts['full links']:,} on links over 90% full, "
+            f"{len(overbooked)} overbooked"
+        )
+    if overbooked:
+        raise SystemExit("\n".join(overbooked[:20]))
+
+
 def random_fabric(rng: random.Random, spine_mbps: int, host_mbps: int) -> str:
     """One that passes admission."""
-    network = {
-        "spines": ["s1", "s2"],
-        "spine_link": f"{spine_mbps}Mbps",
-        "host_link": f"{host_mbps}Mbps",
-        "leaves": {"l1": HOSTS[:2], "l2": HOSTS[2:]},
-        "queues": {"drop_precedence": rng.random() < 0.7},
-    }
+    queues = {"drop_precedence": rng.random() < 0.7}
+    network = {"leaves": {"l1": HOSTS[:2], "l2": HOSTS[2:]}, "queues": queues}
     while True:
         tenants = {
-            tenant: {
-                "min": f"{rng.choice([0, 2, 5, 12, 12])}Mbps",
-                "max": f"{rng.choice([12, 30, 60])}Mbps",
-                "vms": {vm: rng.choice(HOSTS) for vm in rng.sample(vms, rng.choice([2, 3, 3]))},
-            }
+            tenant: (
+                rng.choice([0, 2, 5, 12, 12]),
+                rng.choice([12, 30, 60]),
+                {vm: rng.choice(HOSTS) for vm in rng.sample(vms, rng.choice([2, 3, 3]))},
+            )
             for tenant, vms in rng.sample(sorted(VMS.items()), rng.choice([2, 3, 3]))
         }
-        text = yaml.safe_dump({"fabric": network, "tenants": tenants}, sort_keys=False)
+        text = leaf_spine_text(["s1", "s2"], spine_mbps, host_mbps, tenants, **network)
         with suppress(InputError):
             parse_fabric(text)
             return text
@@ -147,10 +158,7 @@ class GreenAudit:
 def green_soak(intervals: int, seed: int) -> GreenAudit:
     """On links so narrow that the minimums often fill them."""
     rng = random.Random(seed)
-
-    def new_fabric() -> str:
-        return random_fabric(rng, spine_mbps=7, host_mbps=14)
-
+    new_fabric = partial(random_fabric, rng, spine_mbps=7, host_mbps=14)
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), new_fabric())
         audit, played = GreenAudit(world), storms(world, rng, new_fabric)
@@ -158,12 +166,6 @@ def green_soak(intervals: int, seed: int) -> GreenAudit:
             if next(played):
                 audit.check_all()
     return audit
-
-
-def green_soaks(intervals: int, seed: int) -> Iterator[tuple[Counter[str], list[str]]]:
-    """On every core, in parts that have a seed each. Yields their counts and faults."""
-    parts = [min(intervals - done, _PART) for done in range(0, intervals, _PART)]
-    return (found for _, found in run_jobs(_quiet_soak, list(enumerate(parts, seed))))
 
 
 def _quiet_soak(part: tuple[int, int]) -> tuple[Counter[str], list[str]]:

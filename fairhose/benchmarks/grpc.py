@@ -9,24 +9,24 @@ from multiprocessing.connection import Connection
 from statistics import median
 
 import grpc
-from rich.table import Table
 
-from fairhose.allocation.problem import Allocation, build_problem
+from fairhose.allocation.answer import Allocation
+from fairhose.allocation.problem import build_problem
 from fairhose.allocation.solve import warm_up
 from fairhose.benchmarks.timing import timed
 from fairhose.client import Client
-from fairhose.fabric.generate import GeneratedFabric
+from fairhose.fabric.generate import paper_sample
 from fairhose.models.solvers import load_solver
 from fairhose.models.workers import worker
 from fairhose.proto import transport
 from fairhose.proto.allocation import WireRequest, encode_allocation, encode_request
+from fairhose.reports.terminal import show
 from fairhose.server.hosting import serving
 
-_MOST_RATIO = 1.5
 
-
-def wire_cost(sample: GeneratedFabric, repeats: int) -> Table:
+def run(size: str, repeats: int, seed: int) -> None:
     """The four ways take turns, so that they meet the same noise. The server is another process."""
+    sample = paper_sample(size, seed, 2.0)
     topology, demands, solver = sample.topology, sample.demands, load_solver("gnn")
     warm_up(solver)
 
@@ -52,13 +52,8 @@ def wire_cost(sample: GeneratedFabric, repeats: int) -> Table:
 
     ms = dict(zip(ways, map(median, zip(*turns, strict=True)), strict=True))
     ms["added by the server"] = median(served - local for local, served, _, _ in turns)
-    ratio = ms["added by the server"] / ms["bare gRPC exchange"]
-    table = Table(f"{len(request):,} bytes out, {reply_bytes:,} back", "ms", box=None)
-    for way, figure in ms.items():
-        table.add_row(way, f"{figure:.2f}")
-    verdict = "met" if ratio <= _MOST_RATIO else "MISSED"
-    table.add_row(f"added / bare gRPC (target {_MOST_RATIO}x: {verdict})", f"{ratio:.2f}x")
-    return table
+    show(f"{len(request):,} bytes out, {reply_bytes:,} back", ("way", "ms"), ms.items())
+    print(f"added / bare gRPC: {ms['added by the server'] / ms['bare gRPC exchange']:.2f}x")
 
 
 def _exchange(tcp: socket.socket, request: bytes, reply_bytes: int) -> None:

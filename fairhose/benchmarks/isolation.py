@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fairhose.benchmarks.fabrics import leaf_spine_text
 from fairhose.formats.units import FRAME_BYTES
+from fairhose.reports.terminal import say
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import SAMPLE_S, Traffic, Transfer
 
@@ -29,19 +31,26 @@ tenants:
   bronze: {{min: {BRONZE_MIN_MBPS}Mbps, max: 40Mbps, vms: {{bronze-1: b, bronze-2: c}}}}
 """
 
-INCAST = f"""
-fabric:
-  spines: [spine]
-  spine_link: 50Mbps
-  host_link: {BOTTLENECK_MBPS}Mbps
-  leaves: {{left: [a, b, c], right: [d]}}
-tenants:
-  crowd:
-    min: 4Mbps
-    max: {SINK_MAX_MBPS}Mbps
-    vms: {{sink: d, crowd-1: a, crowd-2: b, crowd-3: c}}
-  calm: {{min: {NEIGHBOUR_MIN_MBPS}Mbps, max: 20Mbps, vms: {{calm-1: a, neighbour: d}}}}
-"""
+_CROWDED = {
+    "crowd": (4, SINK_MAX_MBPS, {"sink": "d", "crowd-1": "a", "crowd-2": "b", "crowd-3": "c"}),
+    "calm": (NEIGHBOUR_MIN_MBPS, 20, {"calm-1": "a", "neighbour": "d"}),
+}
+INCAST = leaf_spine_text(
+    ["spine"], 50, BOTTLENECK_MBPS, _CROWDED, leaves={"left": ["a", "b", "c"], "right": ["d"]}
+)
+
+
+def run() -> None:
+    for mode in ("none", "both", "shapers", "meters"):
+        with Lab.start(BOTTLENECK, enforce=mode) as lab:
+            report("flood arrives", flood_arrives(lab), mode)
+            report("small-packet flood arrives", flood_arrives(lab, SMALL_FRAME_BYTES), mode)
+            if mode != "none":
+                report("victim arrives and leaves", victim_arrives_and_leaves(lab), mode)
+                report("1:3, one flow each", two_greedy_tenants(lab), mode)
+                report("1:3, 16 flows against one", two_greedy_tenants(lab, 16), mode)
+    with Lab.start(INCAST) as lab:
+        report("incast", incast(lab), "both")
 
 
 def flood_arrives(lab: Lab, frame_bytes: int = FRAME_BYTES) -> Figures:
@@ -109,18 +118,9 @@ def incast(lab: Lab) -> Figures:
         }
 
 
-def all_trials() -> Iterator[tuple[str, str, Figures]]:
-    """The enforcement, the trial and its figures."""
-    for enforce in ("none", "both", "shapers", "meters"):
-        with Lab.start(BOTTLENECK, enforce=enforce) as lab:
-            yield enforce, "flood arrives", flood_arrives(lab)
-            yield enforce, "small-packet flood arrives", flood_arrives(lab, SMALL_FRAME_BYTES)
-            if enforce != "none":
-                yield enforce, "victim arrives and leaves", victim_arrives_and_leaves(lab)
-                yield enforce, "1:3, one flow each", two_greedy_tenants(lab)
-                yield enforce, "1:3, 16 flows against one", two_greedy_tenants(lab, 16)
-    with Lab.start(INCAST) as lab:
-        yield "both", "incast", incast(lab)
+def report(trial: str, figures: Figures, mode: str = "") -> None:
+    listed = ", ".join(f"{name} {round(value, 2):g}" for name, value in figures.items())
+    say(f"{mode:13} {trial}: {listed}".lstrip())
 
 
 @contextmanager

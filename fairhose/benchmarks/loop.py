@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,18 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from fairhose.allocation.solve import warm_up
 from fairhose.benchmarks.data_centre import LateSwitch, data_centre, simulated_agents
+from fairhose.benchmarks.fabrics import leaf_spine_text
+from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
-from fairhose.controller.assembly import served_by
 from fairhose.controller.demand.limits import Limits
 from fairhose.controller.devices.dataplane import Environment
 from fairhose.controller.devices.remote_agent import RemoteAgent
+from fairhose.controller.inference import served_by
 from fairhose.controller.runtime import SETTLED_INTERVALS, Controller
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
+from fairhose.reports.terminal import show
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 from fairhose.simulator.private_server import server_beside
@@ -42,21 +45,31 @@ class Timings:
     faults: int = 0  # intervals with a fallback, or a device that did not answer in time
 
 
+def run(lab: bool, intervals: int, pairs: int, churn: float) -> None:
+    logging.disable(logging.WARNING)  # faults are counted
+    if lab:
+        timings, where = on_real_switches(intervals), "64 VMs on real switches"
+    else:
+        timings = alone(intervals, pairs, churn)
+        where = f"288 simulated hosts, {np.mean(timings.changed):.0%} of the limits changing"
+    ms = 1e3 * np.array(timings.stage_s)
+    columns = zip((*STAGES, "all"), (*ms.T, ms.sum(axis=1)), strict=True)
+    rows = [(name, *map(float, np.percentile(column, [50, 95, 100]))) for name, column in columns]
+    print(f"{where}, {timings.pairs:,} pairs")
+    show("Milliseconds", ("stage", "median", "95th", "longest"), rows)
+    print(f"The loop uses {np.median(ms.sum(axis=1)) / 1e3:.0%} of its interval.")
+    print(f"Intervals with a fallback or a late device: {timings.faults} of {intervals}")
+    thirds = ", ".join(f"{part.max():.1f}" for part in np.array_split(timings.memory_mib, 3))
+    print(f"Peak resident memory in each third of the run, MiB: {thirds}")
+
+
 def on_real_switches(intervals: int) -> Timings:
     """64 VMs on 8 hosts. Each pings two others, and 16 greedy TCP flows fill the uplinks."""
     hosts = [f"host{n}" for n in range(8)]
-    network = {
-        "spines": ["spine1", "spine2"],
-        "spine_link": "5Mbps",
-        "host_link": "20Mbps",
-        "leaves": {"leaf1": hosts[:4], "leaf2": hosts[4:]},
-    }
+    leaves = {"leaf1": hosts[:4], "leaf2": hosts[4:]}
     groups = [[f"t{t}-{n}" for n in range(8)] for t in range(8)]
-    tenants = {
-        f"t{t}": {"min": "0.25Mbps", "max": "5Mbps", "vms": dict(zip(vms, hosts, strict=True))}
-        for t, vms in enumerate(groups)
-    }
-    text, timings = yaml.safe_dump({"fabric": network, "tenants": tenants}), Timings()
+    tenants = {f"t{t}": (0.25, 5, dict(zip(groups[t], hosts, strict=True))) for t in range(8)}
+    text, timings = leaf_spine_text(["spine1", "spine2"], 5, 20, tenants, leaves=leaves), Timings()
     with Lab.start(text) as lab, Traffic(lab) as traffic:
         for t, vms in enumerate(groups):
             for n, vm in enumerate(vms):
@@ -91,7 +104,8 @@ def alone(intervals: int, pairs: int, churn: float) -> Timings:
         client = stack.enter_context(Client(server()))
         warm_up()
         environment = Environment(time.monotonic, concurrent.futures.wait, RemoteAgent)
-        controller = Controller(fabric, settings, environment, served_by(client, settings))
+        allocator = served_by(client, timeout_s=settings.stage_timeout_s)
+        controller = Controller(fabric, settings, environment, allocator)
         switches = {name: LateSwitch(ports.values()) for name, ports in fabric.wiring.ports.items()}
         for name, switch in switches.items():
             controller.switch_up(fabric.wiring.dpid[name], switch)
@@ -109,7 +123,7 @@ def alone(intervals: int, pairs: int, churn: float) -> Timings:
             for switch in switches.values():
                 switch.catch_up(serialise=number >= -1)
             next_interval()
-            time.sleep(max(began_s + settings.interval_s - time.monotonic(), 0))
+            sleep_until(began_s + settings.interval_s)
     return timings
 
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
-import yaml
 
-from fairhose.benchmarks.isolation import BOTTLENECK_MBPS, Figures, quiet
+from fairhose.benchmarks.fabrics import leaf_spine_text
+from fairhose.benchmarks.isolation import BOTTLENECK_MBPS, SETTLE_S, Figures, quiet, report
+from fairhose.benchmarks.timing import sleep_until
 from fairhose.simulator.lab.datagrams import Datagrams, Stream
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.messages import MessageConnection, seconds_at
@@ -23,7 +24,6 @@ CROWD = [f"crowd-{n}" for n in range(1, 26)]
 GOLD_RECEIVERS = [f"gold-{n}" for n in range(2, 7)]
 SMALL_RECEIVERS = [f"small-{n}" for n in range(2, 13)]
 
-_SETTLE_S = 3
 # Bytes, seconds apart, how many, and whether each opens a connection.
 _MESSAGES = [
     (20_000, 0.1, 15, False),
@@ -34,6 +34,23 @@ _MESSAGES = [
 ]
 
 
+def run() -> None:
+    for mode, enforce in [("precedence", "both"), ("no precedence", "both"), ("meters", "meters")]:
+        with Lab.start(fabric_text(mode == "precedence"), enforce=enforce) as lab:
+            report("changing receiver", changing_receiver(lab, flooded=False), mode)
+            report("changing receiver, flooded", changing_receiver(lab, flooded=True), mode)
+            report("turns of 1 s", turns_onto_one_receiver(lab), mode)
+            report("turns of 0.7 s", turns_onto_one_receiver(lab, turn_s=0.7), mode)
+            report("incast, controller dead", incast_without_controller(lab), mode)
+            report("large beside trickles, controller dead", large_beside_trickles(lab), mode)
+            if mode == "precedence":
+                report("time to a grant", time_to_grant(lab), mode)
+                _messages(lab, mode, flooded=True)
+    for mode, enforce in [("precedence", "both"), ("no limits", "none")]:
+        with Lab.start(fabric_text(gold_min_mbps=2), enforce=enforce) as lab:
+            _messages(lab, mode, flooded=False)
+
+
 def fabric_text(drop_precedence: bool = True, gold_min_mbps: float = GOLD_MIN_MBPS) -> str:
     """Three tenants whose minimums by default fill the one link between the leaves."""
     tenants = {
@@ -41,18 +58,8 @@ def fabric_text(drop_precedence: bool = True, gold_min_mbps: float = GOLD_MIN_MB
         "crowd": (4, SINK_MAX_MBPS, dict.fromkeys(CROWD, "b") | {"sink": "c"}),
         "small": (SMALL_MIN_MBPS, 40, {"small-1": "b"} | dict.fromkeys(SMALL_RECEIVERS, "c")),
     }
-    network = {
-        "spines": ["spine"],
-        "spine_link": f"{BOTTLENECK_MBPS}Mbps",
-        "host_link": "50Mbps",
-        "leaves": {"left": ["a", "b"], "right": ["c"]},
-        "queues": {"drop_precedence": drop_precedence},
-    }
-    described = {
-        name: {"min": f"{least}Mbps", "max": f"{most}Mbps", "vms": vms}
-        for name, (least, most, vms) in tenants.items()
-    }
-    return yaml.safe_dump({"fabric": network, "tenants": described})
+    leaves, queues = {"left": ["a", "b"], "right": ["c"]}, {"drop_precedence": drop_precedence}
+    return leaf_spine_text(["spine"], BOTTLENECK_MBPS, 50, tenants, leaves=leaves, queues=queues)
 
 
 def turns_onto_one_receiver(
@@ -62,12 +69,12 @@ def turns_onto_one_receiver(
     with quiet(lab) as traffic, Datagrams(lab) as datagrams:
         floods = [datagrams.poisson(vm, "sink", 0) for vm in CROWD]
         steady = traffic.tcp("gold-1", "gold-2")
-        time.sleep(_SETTLE_S)
+        time.sleep(SETTLE_S)
         began_s = time.monotonic()
         for turn in range(math.ceil(seconds / turn_s)):
             for number, flood in enumerate(floods):
                 flood.mbps = mbps * (number // 5 == turn % 5)
-            _sleep_until(began_s + (turn + 1) * turn_s)
+            sleep_until(began_s + (turn + 1) * turn_s)
         return _beside_incast(steady.mbps, floods, began_s, began_s + seconds)
 
 
@@ -76,7 +83,7 @@ def incast_without_controller(lab: Lab, after_s: float = 0.0, seconds: int = 6) 
     with quiet(lab) as traffic, Datagrams(lab) as datagrams:
         floods = [datagrams.poisson(vm, "sink", 0) for vm in CROWD[:8]]
         steady = traffic.tcp("gold-1", "gold-2")
-        time.sleep(_SETTLE_S)
+        time.sleep(SETTLE_S)
         with _controller_dead(lab):
             time.sleep(after_s)
             for flood in floods:
@@ -108,7 +115,7 @@ def large_beside_trickles(lab: Lab, seconds: int = 6) -> Figures:
             datagrams.poisson("small-1", vm, 0.01, frame_bytes=200)
         large = traffic.tcp("small-1", SMALL_RECEIVERS[0])
         traffic.udp("gold-1", "gold-2", 2 * BOTTLENECK_MBPS)
-        time.sleep(_SETTLE_S)
+        time.sleep(SETTLE_S)
         with _controller_dead(lab):
             return {"least_mbps": min(_each_span(large.mbps, time.monotonic(), seconds))}
 
@@ -153,39 +160,17 @@ def time_to_grant(lab: Lab) -> Figures:
         return {"median_ms": statistics.median(waits_ms), "worst_ms": max(waits_ms)}
 
 
-def all_trials() -> Iterator[tuple[str, str, Figures]]:
-    """The mode, the trial and its figures."""
-    for mode, drop_precedence, enforce in [
-        ("precedence", True, "both"),
-        ("no precedence", False, "both"),
-        ("meters", False, "meters"),
-    ]:
-        with Lab.start(fabric_text(drop_precedence), enforce=enforce) as lab:
-            yield mode, "changing receiver", changing_receiver(lab, flooded=False)
-            yield mode, "changing receiver, flooded", changing_receiver(lab, flooded=True)
-            yield mode, "turns of 1 s", turns_onto_one_receiver(lab)
-            yield mode, "turns of 0.7 s", turns_onto_one_receiver(lab, turn_s=0.7)
-            yield mode, "incast, controller dead", incast_without_controller(lab)
-            yield mode, "large beside trickles, controller dead", large_beside_trickles(lab)
-            if drop_precedence:
-                yield mode, "time to a grant", time_to_grant(lab)
-                yield from _messages(lab, mode, flooded=True)
-    for mode, enforce in [("precedence", "both"), ("no limits", "none")]:
-        with Lab.start(fabric_text(gold_min_mbps=2), enforce=enforce) as lab:
-            yield from _messages(lab, mode, flooded=False)
-
-
-def _messages(lab: Lab, mode: str, flooded: bool) -> Iterator[tuple[str, str, Figures]]:
+def _messages(lab: Lab, mode: str, flooded: bool) -> None:
     for size_bytes, gap_s, count, reconnect in _MESSAGES:
         trial = f"{size_bytes // 1000} kB every {gap_s} s" + ", reconnecting" * reconnect
         times = message_times(lab, size_bytes, gap_s, count, flooded, reconnect)
-        yield mode, trial + ", flooded" * flooded, times
+        report(trial + ", flooded" * flooded, times, mode)
 
 
 def _flood(traffic: Traffic) -> None:
     """Returns once the flood has been lent the link."""
     traffic.udp("small-1", "small-2", 2 * BOTTLENECK_MBPS)
-    time.sleep(_SETTLE_S)
+    time.sleep(SETTLE_S)
 
 
 @contextmanager
@@ -218,10 +203,6 @@ def _each_span(
     mbps: Callable[[float, float], float], since_s: float, seconds: int, span_s: float = 1
 ) -> list[float]:
     """The rate over every such span, begun each quarter of a second."""
-    _sleep_until(since_s + seconds + 0.1)
+    sleep_until(since_s + seconds + 0.1)
     starts_s = since_s + np.arange(0, seconds - span_s + SAMPLE_S / 2, SAMPLE_S)
     return [mbps(start_s, start_s + span_s) for start_s in starts_s.tolist()]
-
-
-def _sleep_until(clock_s: float) -> None:
-    time.sleep(max(clock_s - time.monotonic(), 0))

@@ -1,23 +1,25 @@
 """What slow and abandoned calls cost the quick callers of a real server."""
 
-import multiprocessing
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from multiprocessing.synchronize import Event
+from multiprocessing.connection import Connection
 
 import grpc
 import numpy as np
 
 from fairhose.benchmarks.processes import family, live_processes
+from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
 from fairhose.errors import UnavailableError
 from fairhose.fabric.generate import sparse_sample
+from fairhose.models.workers import worker
 from fairhose.proto import allocation, delay, transport
 from fairhose.queueing.network import Flows, Network, Scheduler
+from fairhose.reports.terminal import say, show
 from fairhose.server.costs import delay_cost
 from fairhose.server.dispatch import MEMORY_BYTES
 from fairhose.simulator.private_server import server_process
@@ -31,23 +33,18 @@ _PATIENCE_S = 3600.0
 Calls = Sequence[grpc.Future]
 
 
-def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
-    """Lines to print. The `lp` calls are abandoned two fifths of the way through the rounds."""
+def run(rounds: int, lp_pairs: int, hops: int) -> None:
+    """The `lp` calls are abandoned two fifths of the way through the rounds."""
     with server_process() as (server, ready), Client(target := ready()) as client:
-        callers = _quick_callers(client)
-        yield f"Missed of {rounds} deadlines of {DEADLINE_S} s, median and longest ms"
-        yield _row("", [f"{name:>22}" for name in callers])
-        alone = _take_turns(callers, rounds)
-        yield _latencies("alone", alone)
-        after_s, gone = 0.4 * rounds * _SPACING_S, []
+        callers, after_s = _quick_callers(client), 0.4 * rounds * _SPACING_S
+        trials = {"alone": _take_turns(callers, rounds)}
         for way, abandoned in _WAYS.items():
             with _Usage(server.pid) as usage, abandoned(target, lp_pairs, after_s):
                 abandoned_at = time.monotonic() + after_s
-                times = _take_turns(callers, rounds)
+                trials[f"{LP_CALLS} lp calls, {way}"] = times = _take_turns(callers, rounds)
                 usage.wait_until_quiet()
-            yield _latencies(f"{LP_CALLS} lp calls, {way}", times)
-            ratio = np.median(times[0]) / np.median(alone[0])
-            gone.append(
+            ratio = np.median(times[0]) / np.median(trials["alone"][0])
+            say(
                 f"{way}: workers idle {max(usage.busy_at - abandoned_at, 0):.2f} s later; "
                 f"the first caller's median is {ratio:.2f}x that alone"
             )
@@ -55,10 +52,9 @@ def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
         network, flows = _worst_delay_request(hops)
         data, method = delay.encode_request(network, [flows]), f"/{delay.SERVICE}/PredictDelay"
         with _Usage(server.pid) as usage, _calls(target, method, [data] * DELAY_CALLS) as calls:
-            yield _latencies(f"{DELAY_CALLS} delay calls", _take_turns(callers, rounds))
+            trials[f"{DELAY_CALLS} delay calls"] = _take_turns(callers, rounds)
             answered = sum(call.exception() is None for call in calls)
-        yield from gone
-        yield (
+        say(
             f"{answered} of {DELAY_CALLS} delay calls "
             f"of {hops:,} hops answered, each estimated at "
             f"{delay_cost(network, [flows]).memory_bytes >> 20:,} MiB; all processes went from "
@@ -73,7 +69,9 @@ def report(rounds: int, lp_pairs: int, hops: int) -> Iterator[str]:
             server.wait()
             took_s, live = time.monotonic() - began, live_processes()
         left = sum(member.pid in live for member in members)
-        yield f"SIGTERM beside {LP_CALLS} lp calls: ended in {took_s:.2f} s, {left} processes left"
+        say(f"SIGTERM beside {LP_CALLS} lp calls: ended in {took_s:.2f} s, {left} processes left")
+    title = f"Missed of {rounds} deadlines of {DEADLINE_S} s, median and longest ms"
+    show(title, ("", *callers), ((name, *map(_latency, times)) for name, times in trials.items()))
 
 
 def _quick_callers(client: Client) -> dict[str, Callable[[], object]]:
@@ -96,20 +94,12 @@ def _take_turns(callers: dict[str, Callable[[], object]], rounds: int) -> np.nda
             with suppress(UnavailableError):
                 call()
                 times[row, number] = time.monotonic() - began
-        time.sleep(max(next_at - time.monotonic(), 0))
+        sleep_until(next_at)
     return times
 
 
-def _latencies(name: str, times: np.ndarray) -> str:
-    cells = (
-        f"{(each > DEADLINE_S).sum():8} {1e3 * np.median(each):6.1f} {1e3 * each.max():6.1f}"
-        for each in times
-    )
-    return _row(name, list(cells))
-
-
-def _row(name: str, cells: list[str]) -> str:
-    return f"{name:28}{''.join(cells)}"
+def _latency(times: np.ndarray) -> str:
+    return f"{(times > DEADLINE_S).sum()} {1e3 * np.median(times):5.1f} {1e3 * times.max():5.1f}"
 
 
 @contextmanager
@@ -144,22 +134,18 @@ def _cancelled(target: str, pairs: int, after_s: float) -> Iterator[None]:
 
 @contextmanager
 def _killed(target: str, pairs: int, after_s: float) -> Iterator[None]:
-    spawn = multiprocessing.get_context("spawn")
-    sent = spawn.Event()
-    caller = spawn.Process(target=_call_and_wait, args=(target, pairs, sent), daemon=True)
-    caller.start()
-    if not sent.wait(60):
-        raise UnavailableError("the process that calls `lp` did not start")
-    threading.Timer(after_s, caller.kill).start()
-    yield
-    caller.join()
+    with ExitStack() as caller:
+        if not caller.enter_context(worker(_call_and_wait, target, pairs)).poll(60):
+            raise UnavailableError("the process that calls `lp` did not start")
+        (killer := threading.Timer(after_s, caller.close)).start()
+        yield
+        killer.join()
 
 
-def _call_and_wait(target: str, pairs: int, sent: Event) -> None:
-    with _lp_calls(target, pairs, _PATIENCE_S) as calls:
-        sent.set()
-        for call in calls:
-            call.exception()
+def _call_and_wait(parent: Connection, target: str, pairs: int) -> None:
+    with _lp_calls(target, pairs, _PATIENCE_S):
+        parent.send("sent")
+        parent.poll(None)
 
 
 _WAYS: dict[str, Callable[[str, int, float], AbstractContextManager[object]]] = {

@@ -1,34 +1,42 @@
-"""The offline checker. It shares the controller's parser."""
+"""The offline checker. It shares its parsers with the controller and the simulator."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from fairhose.cli.options import argument
 
-from fairhose.cli.groups import app
+# A fabric file has none of these.
+_SCENARIO_KEYS = {"duration", "workloads", "fabric_file", "generate"}
 
 
-@app.command()
 def check(
-    fabric: Annotated[Path, typer.Argument(help="The fabric file.")],
-    demands: Annotated[Path | None, typer.Argument(help="A demands file to check as well.")] = None,
+    path: Annotated[Path, argument("FILE", "A fabric file or a scenario file (YAML).")],
+    demands: Annotated[Path | None, argument("[DEMANDS]", "A demands file to check too.")] = None,
 ) -> None:
-    """Validate a fabric file, and check that every minimum can be kept."""
+    """Validate a fabric or a scenario. It also checks that every minimum can be kept."""
     from fairhose.fabric.admission import fullest_links
     from fairhose.fabric.demands import load_demands
-    from fairhose.fabric.files import load_fabric
+    from fairhose.fabric.files import MAX_FILE_MIB, fabric_from
+    from fairhose.formats.document import parse_document
+    from fairhose.formats.text import read_text
 
-    loaded = load_fabric(fabric)
-    pairs = len(load_demands(demands, loaded).mbps) if demands else None
-    sizes = {
-        "tenants": loaded.tenants,
-        "VMs": loaded.vms,
-        "hosts": loaded.hosts,
-        "leaves": loaded.leaves,
-        "spines": loaded.spine_place,
-    }
-    print(f"{fabric}: ok. " + ", ".join(f"{what}: {len(of)}" for what, of in sizes.items()))
-    for booking in fullest_links(loaded):
+    document = parse_document(read_text(path, MAX_FILE_MIB), str(path))
+    if _SCENARIO_KEYS & document.entries().keys():
+        from fairhose.simulator.scenario.files import scenario_from
+
+        scenario = scenario_from(document, path.parent)
+        fabric = scenario.fabric
+        played = f", workloads: {len(scenario.workloads)}, events: {len(scenario.events)}"
+        played += f", duration: {scenario.duration_s:g} s"
+    else:
+        fabric, played = fabric_from(document), ""
+    pairs = len(load_demands(demands, fabric).mbps) if demands else None
+    print(
+        f"{path}: ok. tenants: {len(fabric.tenants)}, VMs: {len(fabric.vms)}, "
+        f"hosts: {len(fabric.hosts)}, leaves: {len(fabric.leaves)}, "
+        f"spines: {len(fabric.spine_place)}{played}"
+    )
+    for booking in fullest_links(fabric):
         print(f"Most booked is {booking}")
     if demands:
         print(f"{demands}: ok. pairs: {pairs}")

@@ -1,6 +1,7 @@
-"""Commands that predict, score and simulate delay, and train the delay models."""
+"""`fairhose delay`: predicting, simulating and scoring delay, and asking the gate offline."""
 
 import csv
+import json
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -8,52 +9,35 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from fairhose.cli.groups import bench, delay, train
+import fairhose
+from fairhose.cli import options
+from fairhose.cli.options import Weights, argument, option
+from fairhose.cli.views import show_decision
 from fairhose.errors import InputError, errors_at
+from fairhose.reports.terminal import warn
 
 if TYPE_CHECKING:
+    from fairhose.controller.routing.changes import Move
     from fairhose.queueing.network import Floats
     from fairhose.queueing.sample import Sample
 
+_MOST_WARNINGS = 5
+_MOVE = "SRC,DST,SPINE"
+
 Dataset = Annotated[
-    Path,
-    Argument(
-        help="A graph in GML, GraphML, node-link JSON or SNDlib's formats, or a DataNet folder."
-    ),
+    Path, argument("NETWORK", "A graph (GML, GraphML, node-link JSON, SNDlib) or a DataNet folder.")
 ]
 Traffic = Annotated[
-    Path | None,
-    Option(help="For a graph: CSV with src,dst,rate_mbps, a CSV matrix, or SNDlib demands."),
+    Path | None, option("FILE", "A graph's traffic: CSV src,dst,rate_mbps, a CSV matrix or SNDlib.")
 ]
-Routes = Annotated[
-    Path | None, Option(help="CSV for a graph: src,dst,path. Default: the shortest paths.")
-]
-DefaultRate = Annotated[
-    str | None, Option(help="For a graph's links that state no rate, as in 10Gbps.", metavar="RATE")
-]
-Model = Annotated[str, Option(help="default, steredeg, mm1k or simulator.")]
-Weights = Annotated[
-    Path | None, Option(help="Weights from `fairhose train`, not the shipped ones.")
-]
-Limit = Annotated[int | None, Option(help="Stop after this many samples.", min=1)]
-Seed = Annotated[int, Option(help="The same seed gives the same result.", min=0, max=2**32)]
-
-Folder = Annotated[Path, Option("--out", help="Folder for the data, checkpoints and weights.")]
-Shards = Annotated[int, Option(help="Shards of 16 simulated networks to train on.", min=1)]
-HeldOut = Annotated[int, Option(help="Shards of longer simulations to score on.", min=1)]
-Steps = Annotated[int, Option(help="Optimiser steps.", min=1)]
-Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
-Processes = Annotated[int | None, Option(help="Simulate in this many. Default: all cores.", min=1)]
-Cluster = Annotated[
-    str | None, Option(help="Simulate on the Dask cluster at this address.", metavar="ADDRESS")
-]
-
-_MOST_WARNINGS = 5
+Routes = Annotated[Path | None, option("FILE", "Routes as CSV src,dst,path, not the shortest.")]
+DefaultRate = Annotated[str | None, option("RATE", "For links that state none, as in 10Gbps.")]
+Model = Annotated[str, option("NAME", "The predictor: default, steredeg, mm1k or simulator.")]
+Limit = Annotated[int | None, option("N", "Stop after this many samples.", min=1)]
 
 
-@delay.command()
 def predict(
     dataset: Dataset,
     traffic: Traffic = None,
@@ -64,7 +48,7 @@ def predict(
     loss: Annotated[bool, Option("--loss", help="Add a column: the fraction dropped.")] = False,
     limit: Limit = None,
 ) -> None:
-    """Print CSV sample,src,dst,delay, in seconds or in a DataNet folder's time units."""
+    """Predict each path's delay, as CSV. It is in seconds, or in a DataNet folder's time units."""
     from fairhose.models.delay.methods import load_method, read_samples
 
     samples = read_samples(dataset, traffic, routes, default_rate)
@@ -78,65 +62,62 @@ def predict(
         _print_rows(number, sample, columns)
         outside += bool(prediction.outside)
         for reason in prediction.outside if outside <= _MOST_WARNINGS else ():
-            _say(f"warning: {sample.place}: outside the model's training: {sample.named(reason)}")
+            warn(f"warning: {sample.place}: outside the model's training: {sample.named(reason)}")
     if outside > _MOST_WARNINGS:
-        _say(f"warning: {outside:,} samples in all lie outside the model's training")
+        warn(f"warning: {outside:,} samples in all lie outside the model's training")
 
 
-@delay.command("eval")
-def evaluate(
-    dataset: Annotated[Path, Argument(help="A DataNet folder with labels.")],
+def eval_(
+    dataset: Annotated[Path, argument("DATASET", "A DataNet folder with labels.")],
     model: Model = "default",
     weights: Weights = None,
-    plot: Annotated[
-        Path | None, Option(help="Draw predicted against real into this .png, .svg or .pdf.")
-    ] = None,
+    plot: Annotated[Path | None, option("FILE", "Plot the result as .png, .svg or .pdf.")] = None,
     limit: Limit = None,
 ) -> None:
-    """Score a model against labels: MAPE and median, by scheduler, class and load."""
+    """Score a model against labels. It gives MAPE and the median, by scheduler, class and load."""
     from fairhose.models.delay.methods import load_method
-    from fairhose.reports import delay_scores
+    from fairhose.models.delay.scores import breakdown, labelled_samples, score
+    from fairhose.results import Results
 
     if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir()):
         raise InputError(f"{plot}: --plot needs a .png, .svg or .pdf file in a folder that exists")
     if plot:
-        delay_scores.plot_file(plot).check()
+        results = Results("delay eval", plot.parent, (plot.name,), "--plot")
+        results.check()
     skipped: list[str] = []
-    samples = islice(delay_scores.labelled_samples(dataset, skipped), limit)
-    scores = delay_scores.score(load_method(model, weights), samples)
-    print(delay_scores.breakdown(scores))
+    samples = islice(labelled_samples(dataset, skipped), limit)
+    scores = score(load_method(model, weights), samples)
+    print(breakdown(scores))
     if skipped:
-        _say(f"note: {len(skipped):,} samples without labels were left out, first {skipped[0]}")
+        warn(f"note: {len(skipped):,} samples without labels were left out, first {skipped[0]}")
     if scores.outside:
-        _say(f"warning: {scores.outside:,} samples lie outside the model's training")
+        warn(f"warning: {scores.outside:,} samples lie outside the model's training")
     if plot:
-        delay_scores.plot(scores, plot, f"{model} on {dataset.resolve().name}")
+        from fairhose.reports.delay_scores import picture
+
+        title = f"{model} on {dataset.resolve().name}"
+        results.save({plot.name: picture(scores, title, plot.suffix[1:].lower())})
 
 
-@delay.command()
 def simulate(
     dataset: Dataset,
     traffic: Traffic = None,
     routes: Routes = None,
     default_rate: DefaultRate = None,
-    duration: Annotated[
-        float | None, Option(help="Seconds, or DataNet time units, to measure.")
-    ] = None,
+    duration: Annotated[float | None, option("TIME", "Seconds or DataNet units to run.")] = None,
     packets: Annotated[
         int | None,
-        Option(help="Or: packets for the average flow. Default: about 40,000.", min=1, max=10**11),
+        option("N", "Or run N packets of the mean flow, by default 40,000.", min=1, max=10**11),
     ] = None,
     warm_up: Annotated[
         float | None,
-        Option(help="Time before measuring. Default: 5% of the duration, plus propagation."),
+        option("TIME", "The time before measuring. By default 5% of the run, plus propagation."),
     ] = None,
-    seed: Seed = 0,
-    out: Annotated[
-        Path | None, Option(help="Also write a DataNet folder, with these simulated labels.")
-    ] = None,
+    seed: options.Seed = 0,
+    out: Annotated[Path | None, option("DIR", "Also write a labelled DataNet folder.")] = None,
     limit: Limit = None,
 ) -> None:
-    """Simulate packets, and print each path's delay, jitter, loss and percentiles as CSV."""
+    """Simulate packets. It prints each path's delay, jitter, loss and percentiles as CSV."""
     from fairhose.models.delay.methods import Simulator, as_prediction, read_samples
     from fairhose.queueing.datanet.writing import DatanetWriter, check_writable
     from fairhose.queueing.simulation import PERCENTILES
@@ -161,68 +142,83 @@ def simulate(
                 writer.add(sample, seen)
 
 
-@train.command("delay")
-def train_delay(
-    folder: Folder = Path("delay-training"),
-    shards: Shards = 440,
-    held_out: HeldOut = 6,
-    steps: Steps = 7000,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    processes: Processes = None,
-    scheduler: Cluster = None,
-) -> None:
-    """Simulate networks and train the default delay model. Run it again to resume."""
-    from fairhose.models.delay.loop import TrainingRun
-    from fairhose.models.delay.training import train_default
-
-    run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
-    train_default(run, folder / "default.safetensors")
-
-
-@train.command("steredeg")
-def train_steredeg(
-    folder: Folder = Path("delay-training"),
-    size: Annotated[str, Option(help="small, or the paper's own: paper.")] = "small",
-    shards: Shards = 440,
-    held_out: HeldOut = 6,
-    steps: Steps = 4000,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    processes: Processes = None,
-    scheduler: Cluster = None,
-) -> None:
-    """Train the four networks of Steredeg's ensemble. Run it again to resume."""
-    from fairhose.models.delay import steredeg_training
-    from fairhose.models.delay.loop import TrainingRun
-
-    run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, _say)
-    steredeg_training.train_steredeg(run, folder / "steredeg.safetensors", size)
-
-
-@bench.command("delay")
-def bench_delay(
-    datasets: Annotated[
-        list[Path] | None, Argument(help="Labelled DataNet folders. Default: own simulations.")
+def what_if(
+    fabric_file: options.FabricFile,
+    demands_file: options.DemandsFile,
+    move: Annotated[list[str] | None, option(_MOVE, "A pair of hosts to move. Repeatable.")] = None,
+    drain: Annotated[str | None, option("SPINE", "A spine to drain.")] = None,
+    fail: Annotated[
+        list[str] | None, option("SWITCH[,SWITCH]", "A switch, or a link, that fails. Repeatable.")
     ] = None,
-    full_runs: Annotated[
-        int, Option(help="Samples of each folder to simulate in full; seconds each.", min=0)
-    ] = 8,
-    paths: Annotated[
-        int, Option(help="The largest fabric to time, in paths.", min=0, max=500_000)
-    ] = 100_000,
+    route: Annotated[list[str] | None, option(_MOVE, "A route to start from. Repeatable.")] = None,
+    objective: options.Objective = "fair",
+    server: options.Server = None,
+    as_json: options.AsJson = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
 ) -> None:
-    """Compare the delay models with M/M/1/K and with the simulator, as Markdown tables."""
-    from fairhose.benchmarks.delay import run_bench
+    """Ask the gate about a change or a failure. It shows each tenant's delay, before and after.
 
-    sizes = [size for size in (paths // 100, paths // 10, paths // 2, paths) if size]
-    for line in run_bench(datasets or [], full_runs, sizes):
-        print(line, flush=True)
+    Without --move, --drain or --fail, it shows the change that the controller would choose.
+    """
+    from fairhose.controller.inference import served_models
+    from fairhose.controller.loop import Policy
+    from fairhose.controller.routing import changes
+    from fairhose.controller.routing.gate import what_if
+    from fairhose.proto.transport import optional_tls
+    from fairhose.simulator.gate_models import local_models
+
+    if sum(map(bool, (move, drain, fail))) > 1:
+        raise InputError("give only one of --move, --drain and --fail")
+    fabric = fairhose.load_fabric(fabric_file)
+    demands = fairhose.load_demands(demands_file, fabric)
+    state = what_if.stated(fabric, demands, _moves("--route", route))
+    links = [
+        link
+        for text in fail or ()
+        for link in what_if.links_named(fabric, _names("--fail", text, "SWITCH", "SWITCH,SWITCH"))
+    ]
+    moves = _moves("--move", move)
+    with ExitStack() as stack:
+        if server:
+            client = fairhose.Client(server, optional_tls(tls_ca, tls_cert, tls_key))
+            models = served_models(stack.enter_context(client), Policy(objective))
+        else:
+            models = local_models(Policy(objective))
+        state = models.evaluate(state, refit=True).state
+        if links:
+            decision = what_if.if_failed(models, fabric, state, links)
+        elif drain:
+            change = changes.draining(fabric, state, drain)
+            decision = what_if.if_changed(models, fabric, state, change)
+        elif moves:
+            change = changes.proposal(fabric, state, moves)
+            decision = what_if.if_changed(models, fabric, state, change)
+        else:
+            decision = what_if.if_left_alone(models, fabric, state)
+    figures = {key: each for key, each in vars(decision).items() if key not in ("clock_s", "times")}
+    if as_json:
+        print(json.dumps(figures))
+    else:
+        show_decision(figures)
+
+
+def _moves(flag: str, texts: list[str] | None) -> "list[Move]":
+    return [(a, b, c) for a, b, c in (_names(flag, text, _MOVE) for text in texts or ())]
+
+
+def _names(flag: str, text: str, *forms: str) -> list[str]:
+    """Read as a line of CSV, so that a name with a comma can be quoted."""
+    names = next(csv.reader([" ".join(text.splitlines())[:1000]], skipinitialspace=True), [])
+    if len(names) not in [len(form.split(",")) for form in forms]:
+        raise InputError(f"{flag} {text!r}: expected {' or '.join(forms)}")
+    return names
 
 
 def _print_notes(sample: "Sample") -> None:
     for note in sample.notes:
-        _say(f"note: {sample.place}: {note}")
+        warn(f"note: {sample.place}: {note}")
 
 
 def _print_rows(number: int, sample: "Sample", columns: Mapping[str, "Floats"]) -> None:
@@ -235,7 +231,3 @@ def _print_rows(number: int, sample: "Sample", columns: Mapping[str, "Floats"]) 
     for src, dst, *values in zip(sample.src, sample.dst, *columns.values(), strict=True):
         rows.writerow([number, names[src], names[dst], *(f"{value:.6g}" for value in values)])
     sys.stdout.flush()
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

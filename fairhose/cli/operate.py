@@ -1,59 +1,92 @@
-"""Commands that run the controller and the agents, and ask how they are doing."""
+"""Commands that run the server, the controller and the agents, and ask how they are doing."""
 
 import json
+import os
 import signal
+import threading
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
+from rich.live import Live
 from typer import Option
 
-from fairhose.cli.groups import app
-from fairhose.cli.options import FabricFile, LabName, RunDir, controller_at
-from fairhose.cli.tls import AllowInsecure, TlsCa, TlsCert, TlsKey
+from fairhose.cli import options
+from fairhose.cli.options import FabricFile, LabName, RunDir, controller_at, option
+from fairhose.cli.views import view
 from fairhose.errors import InputError, UnavailableError
+from fairhose.reports.terminal import say, warn
 
-Enforce = Annotated[
-    Literal["both", "shapers", "meters", "none"], Option(help="What holds pairs to their limits.")
-]
-Interval = Annotated[float, Option(help="Seconds between allocations.")]
+_TARGET = "HOST:PORT or unix:PATH"
 
 
-@app.command()
+def serve(
+    listen: Annotated[str, option("TARGET", f"Listen on {_TARGET}.")] = "127.0.0.1:50051",
+    weights: options.Weights = None,
+    delay_weights: Annotated[Path | None, option("FILE", "The same for the delay model.")] = None,
+    max_message_mb: Annotated[int, option("MIB", "Refuse larger requests.", min=1, max=256)] = 256,
+    memory_mb: Annotated[int, option("MIB", "The memory for all calls together.", min=1024)] = 8192,
+    workers: Annotated[int, option("N", "Run N slow calls at once.", min=1, max=64)] = 2,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    allow_insecure: options.AllowInsecure = False,
+) -> None:
+    """Answer gRPC requests for rates and delays. It runs until SIGTERM or Ctrl-C."""
+    from fairhose.proto.transport import optional_tls
+    from fairhose.server.hosting import serving
+
+    with serving(
+        listen,
+        optional_tls(tls_ca, tls_cert, tls_key),
+        allow_insecure=allow_insecure,
+        weights=weights,
+        delay_weights=delay_weights,
+        max_message_bytes=max_message_mb * 2**20,
+        memory_bytes=memory_mb * 2**20,
+        workers=workers,
+    ) as target:
+        stopped = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stopped.set())
+        warn(f"serving on {target}")
+        # Python runs a handler only in this thread, and the signal may wake another.
+        while not stopped.wait(0.2):
+            pass
+    # An ordinary exit would wait for threads that still compute for callers who are gone.
+    os._exit(0)
+
+
 def controller(
     fabric: FabricFile,
-    server: Annotated[str, Option(help="The gRPC target of `fairhose serve`.")] = "127.0.0.1:50051",
+    server: Annotated[str, option("TARGET", "Where `fairhose serve` listens.")] = "127.0.0.1:50051",
     openflow: Annotated[
         str | None,
-        Option(help="HOST:PORT or unix:PATH for the switches. [default: RUN_DIR/openflow.sock]"),
+        option("TARGET", f"Listen for switches on {_TARGET}. By default RUN_DIR/openflow.sock."),
     ] = None,
-    interval: Interval = 1.0,
-    objective: Annotated[Literal["fair", "throughput"], Option(help="Above the floors.")] = "fair",
-    solver: Annotated[str, Option(help="The solver to ask the server for.")] = "gnn",
-    enforce: Enforce = "both",
+    interval: options.Interval = 1.0,
+    objective: options.Objective = "fair",
+    solver: options.Solver = "gnn",
+    enforce: options.Enforce = "both",
     observe_only: Annotated[
         bool, Option("--observe-only", help="Install nothing; `status` shows what would be.")
     ] = False,
-    reroute: Annotated[bool, Option(help="Look for better routes unasked.")] = True,
-    first_table: Annotated[int, Option(help="The first of four flow tables to use.")] = 0,
-    next_table: Annotated[
-        int | None, Option(help="Only limit, and leave forwarding to this table.")
-    ] = None,
-    metrics: Annotated[str | None, Option(help="Serve Prometheus metrics on HOST:PORT.")] = None,
-    run_dir: Annotated[Path, Option(help="For its sockets.")] = Path("/run/fairhose"),
+    reroute: options.Reroute = True,
+    first_table: Annotated[int, option("N", "The first of four flow tables to use.")] = 0,
+    next_table: Annotated[int | None, option("N", "Only limit, and let table N forward.")] = None,
+    metrics: Annotated[str | None, option("HOST:PORT", "Serve Prometheus metrics here.")] = None,
+    run_dir: Annotated[Path, option("DIR", "The folder for its sockets.")] = Path("/run/fairhose"),
     state_dir: Annotated[
         Path | None,
-        Option(
-            help="For drains and link rates. [default: /var/lib/NAME for /run/NAME, or RUN_DIR]"
-        ),
+        option("DIR", "Holds drains and link rates. By default RUN_DIR, with /var/lib for /run."),
     ] = None,
-    tls_ca: TlsCa = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
-    allow_insecure: AllowInsecure = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    allow_insecure: options.AllowInsecure = False,
     emulated: Annotated[bool, Option("--emulated", hidden=True)] = False,  # the lab says so
 ) -> None:
-    """Run the Ryu application. SIGHUP reloads the fabric file."""
+    """Run the OpenFlow controller. SIGHUP reloads the fabric file."""
     from fairhose.controller.assembly import Connections, assembled
     from fairhose.controller.ryu.hosting import host_app
     from fairhose.controller.settings import Settings
@@ -93,19 +126,18 @@ def controller(
             raise UnavailableError(f"the controller failed: {error}") from None
 
 
-@app.command()
 def agent(
     fabric: FabricFile,
-    host: Annotated[str, Option(help="This host's name in the fabric file.")],
+    host: Annotated[str, option("NAME", "This host's name in the fabric file.")],
     listen: Annotated[
         str | None,
-        Option(help="HOST:PORT or unix:PATH. [default: unix:/run/fairhose/agent-HOST.sock]"),
+        option("TARGET", f"Listen on {_TARGET}. By default unix:/run/fairhose/agent-HOST.sock."),
     ] = None,
     clear: Annotated[bool, Option("--clear", help="Remove the shapers, and exit.")] = False,
-    tls_ca: TlsCa = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
-    allow_insecure: AllowInsecure = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    allow_insecure: options.AllowInsecure = False,
 ) -> None:
     """Set the tc shapers of one host's VMs for the controller. SIGHUP reloads the fabric file."""
     from fairhose.agent.daemon import run_agent
@@ -122,27 +154,20 @@ def agent(
         run_agent(fabric, host, listen, optional_tls(tls_ca, tls_cert, tls_key), allow_insecure)
 
 
-@app.command()
 def status(
-    watch: Annotated[
-        bool, Option("--watch", help="Update once an interval, until Ctrl-C.")
-    ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
+    watch: options.Watch = False,
+    as_json: options.AsJson = False,
     run_dir: RunDir = None,
     lab: LabName = "default",
 ) -> None:
-    """Show a running controller's tenants, pairs, devices and routing decisions."""
-    from rich.live import Live
-
-    from fairhose.cli.status_view import view
-
+    """Show how a running controller is doing. It lists tenants, pairs, faults and route changes."""
     live = Live(auto_refresh=False, redirect_stdout=False)
     with controller_at(run_dir, lab) as remote:
         try:
             while True:
                 figures = remote.status()
                 if as_json:
-                    print(json.dumps(figures), flush=True)
+                    say(json.dumps(figures))
                 elif watch and live.console.is_terminal:
                     live.start()
                     live.update(view(figures), refresh=True)
@@ -157,8 +182,7 @@ def status(
             live.stop()
 
 
-@app.command()
 def reload(run_dir: RunDir = None, lab: LabName = "default") -> None:
-    """Have the controller read its fabric file again, and say why if it refuses."""
+    """Have the controller read its fabric file again. If it refuses, this says why."""
     with controller_at(run_dir, lab) as remote:
         remote.reload()

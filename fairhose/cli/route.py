@@ -1,37 +1,33 @@
-"""Commands that put a change of route before a running controller's gate."""
+"""`fairhose route`: changes of route, put before a running controller's gate."""
 
 import json
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from fairhose.cli.groups import route
-from fairhose.cli.options import LabName, RunDir, controller_at
+from fairhose.cli.options import AsJson, LabName, RunDir, argument, controller_at
+from fairhose.cli.views import show_decision
 from fairhose.errors import InputError
 
 Force = Annotated[bool, Option("--force", help="Apply it whatever the gate finds.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Spine = Annotated[str, Argument(metavar="SPINE")]
+Spine = Annotated[str, argument("SPINE", "The spine's name in the fabric file.")]
 
 NOT_APPLIED = 3  # an exit status
 
+_MOVE = "Two hosts or VMs, and the spine for their traffic in that direction."
 
-@route.command()
+
 def propose(
-    moves: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[SRC DST SPINE]...",
-            help="Two hosts or VMs, and the spine for their traffic in that direction. "
-            "Without any, the controller looks for a better placement itself.",
-        ),
-    ] = None,
+    moves: Annotated[list[str] | None, argument("[SRC DST SPINE]...", _MOVE)] = None,
     force: Force = False,
     as_json: AsJson = False,
     run_dir: RunDir = None,
     lab: LabName = "default",
 ) -> None:
-    """Move pairs of hosts to other spines, if the gate agrees. If not, the status is 3."""
+    """Move pairs of hosts to other spines, if the gate agrees. If not, the status is 3.
+
+    Without a move, the controller looks for a better placement itself.
+    """
     from fairhose.controller.api.remote_routing import RemoteRouting
 
     words = moves or []
@@ -42,7 +38,6 @@ def propose(
         _report(RemoteRouting(remote).propose(triples, force), as_json)
 
 
-@route.command()
 def drain(
     spine: Spine,
     force: Force = False,
@@ -50,14 +45,13 @@ def drain(
     run_dir: RunDir = None,
     lab: LabName = "default",
 ) -> None:
-    """Move all traffic off a spine and keep it off, if the gate agrees. If not, the status is 3."""
+    """Keep all traffic off a spine, if the gate agrees. If not, the status is 3."""
     from fairhose.controller.api.remote_routing import RemoteRouting
 
     with controller_at(run_dir, lab) as remote:
         _report(RemoteRouting(remote).drain(spine, force), as_json)
 
 
-@route.command()
 def undrain(
     spine: Spine, as_json: AsJson = False, run_dir: RunDir = None, lab: LabName = "default"
 ) -> None:
@@ -69,12 +63,10 @@ def undrain(
 
 
 def _report(decisions: list[dict[str, Any]], as_json: bool) -> None:
-    from fairhose.cli.decision_view import show
-
     if as_json:
         print(json.dumps(decisions))
     elif decisions:
-        show(decisions[-1])
+        show_decision(decisions[-1])
     else:
         print("no better placement was found")
     if not decisions or decisions[-1]["verdict"] not in ("applied", "forced"):

@@ -1,64 +1,59 @@
-"""Commands that run scenario files."""
+"""Commands that play scenarios: the demo, one scenario file, and a sweep."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option
+from rich.console import Console
+from rich.progress import Progress
+from typer import Option
 
-from fairhose.cli.groups import app
+from fairhose.cli.options import OutDir, Processes, Scheduler, argument, option
 from fairhose.errors import InputError
+from fairhose.reports.terminal import show
 from fairhose.results import Results
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-    from fairhose.simulator.fluid.simulation import Watcher
 
 Compare = Annotated[
     str | None,
-    Option(
-        metavar="REGIMES",
-        help="With commas: none, static, any solver; or all. By default the file's, or else "
-        "none,static,gnn. The oracle always runs.",
-    ),
+    option("A,B,...", "The regimes: none, static, solvers, or all. By default the file's own."),
 ]
 
 
-@app.command()
+def demo(
+    out: OutDir = Path("fairhose-demo"),
+    simulate: Annotated[bool, Option("--simulate", help="Simulate even if a lab can run.")] = False,
+) -> None:
+    """Watch a tenant get its bandwidth back from a noisy neighbour."""
+    from fairhose.demo.run import run_demo
+    from fairhose.demo.terminal import Terminal
+
+    run_demo(out, simulate, Terminal(Console(highlight=False)))
+
+
 def simulate(
-    path: Annotated[Path, Argument(metavar="SCENARIO", help="The scenario file (YAML).")],
-    out: Annotated[Path, Option(help="For report.html and CSV.")] = Path("fairhose-results"),
+    path: Annotated[Path, argument("SCENARIO", "The scenario file (YAML).")],
+    out: OutDir = Path("fairhose-results"),
     compare: Compare = None,
-    emulate: Annotated[
-        bool, Option("--emulate", help="Also run it in the lab, in real time. Needs root.")
-    ] = False,
+    emulate: Annotated[bool, Option("--emulate", help="Run it in the lab too, as root.")] = False,
     changes: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="As in workloads.flood.rate=2Gbps. Repeatable."),
+        option("KEY=VALUE", "Replace a value: workloads.flood.rate=2Gbps. Repeatable.", "--set"),
     ] = None,
 ) -> None:
-    """Run a scenario on the fluid simulator under several regimes, and compare them."""
-    from fairhose.reports.scenario import page
-    from fairhose.simulator.comparison import runs, summary
-    from fairhose.simulator.comparison.tables import TABLES, tables
+    """Simulate a scenario under several regimes, and compare them. The oracle always runs."""
+    from fairhose.api import run_scenario
+    from fairhose.simulator.comparison import summary
+    from fairhose.simulator.fluid.simulation import Watcher
     from fairhose.simulator.scenario.files import load_scenario
 
-    scenario = load_scenario(path, _assignments("--set", changes))
-    regimes = runs.regimes_of(scenario, compare)
-    emulated = runs.lab_regimes(scenario, regimes) if emulate else []
-    results = Results("simulate", out, ("report.html", *TABLES))
-    results.check()
+    scenario = load_scenario(path, _assignments("--set", changes), "--set")
     with _progress() as progress:
 
-        def watcher(name: str) -> "Watcher":
+        def watcher(name: str) -> Watcher:
             task = progress.add_task(name, total=scenario.steps)
             return lambda *_: progress.advance(task)
 
-        records = list(runs.compared(scenario, regimes, emulated, watcher))
-    report = {"report.html": page(scenario, records)}
-    results.save({**report, **tables(scenario, records)})
+        records = run_scenario(scenario, compare, emulate, out, watcher).records
 
     rows = (figures.cells() for figures in summary.figures_of(records))
     show(f"{scenario.title} (simulated{' and emulated' * emulate})", summary.HEADS, rows)
@@ -68,21 +63,17 @@ def simulate(
     print(f"The report: {(out / 'report.html').resolve().as_uri()}")
 
 
-@app.command()
 def sweep(
-    paths: Annotated[list[Path], Argument(metavar="SCENARIO...", help="Scenario files (YAML).")],
+    paths: Annotated[list[Path], argument("SCENARIO...", "One or more scenario files (YAML).")],
     vary: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=A,B,...", help="As in seed=1,2,3. Repeat it for every combination."),
+        list[str] | None, option("KEY=A,B,...", "Values to try, as in seed=1,2,3. Repeatable.")
     ] = None,
-    out: Annotated[Path, Option(help="For sweep.csv.")] = Path("fairhose-results"),
+    out: OutDir = Path("fairhose-results"),
     compare: Compare = None,
-    processes: Annotated[int | None, Option(min=1, help="By default one for each core.")] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use this Dask cluster, not local processes.")
-    ] = None,
+    processes: Processes = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Simulate scenarios at every combination of some values, into one table."""
+    """Simulate scenarios at every combination of some values. The figures go into sweep.csv."""
     from fairhose.simulator.comparison.sweep import points_of, swept
     from fairhose.simulator.comparison.tables import FIGURE_COLUMNS, as_csv
 
@@ -118,40 +109,18 @@ def sweep(
                 print(f"Stopped early, after {len(done):,} of {len(points):,} combinations.")
 
 
-def show(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A table whose first column names its rows."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(
-        heads[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
-    )
-    table.columns[0].overflow = "fold"
-    for head in heads[1:]:
-        table.add_column(head, justify="right", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(title, style="bold")
-    console.print(table, "")
-
-
-def _assignments(option: str, given: list[str] | None) -> dict[str, str]:
+def _assignments(flag: str, given: list[str] | None) -> dict[str, str]:
     values: dict[str, str] = {}
     for text in given or ():
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals):
-            raise InputError(f"{option}: {text!r} is not of the form KEY=VALUE")
+            raise InputError(f"{flag}: {text!r} is not of the form KEY=VALUE")
         if key in values:
-            raise InputError(f"{option}: {key!r} is given twice")
+            raise InputError(f"{flag}: {key!r} is given twice")
         values[key] = value
     return values
 
 
-def _progress() -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
+def _progress() -> Progress:
     console = Console(stderr=True)
     return Progress(console=console, transient=True, disable=not console.is_terminal)

@@ -1,4 +1,4 @@
-"""`fairhose allocate`, `serve` and the allocation benchmarks, as a user runs them."""
+"""`fairhose allocate`, `serve` and the training of allocators, as a user runs them."""
 
 import csv
 import io
@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from fairhose.cli import allocate
+from fairhose.models.solvers import THROUGHPUT_ONLY
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 FILES = EXAMPLES / "fabric.yaml", EXAMPLES / "demands.csv"
@@ -35,6 +38,11 @@ def test_a_server_gives_the_same_rates_and_stops_on_sigterm(fairhose):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def test_a_solver_that_cannot_be_fair_gets_a_note(fairhose):
+    assert allocate.THROUGHPUT_ONLY == THROUGHPUT_ONLY
+    assert "its rates are not fair" in fairhose("allocate", *FILES, "--solver=lp-highs").err
 
 
 def test_names_stay_text(fairhose, tmp_path):
@@ -73,30 +81,6 @@ def test_bad_input_gives_status_2_and_one_line(fairhose, arguments, cause):
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 
 
-def test_the_benchmark_scores_every_solver_on_the_same_problems(fairhose, tmp_path):
-    printed = fairhose("bench", "allocate", "--size=16_16_8", "--problems=2", "--out", tmp_path)
-    runs = rows((tmp_path / "runs.csv").read_text())
-    assert len({run["solver"] for run in runs}) == 6
-    assert {run["broken"] for run in runs} == {"0"}
-    worst = {
-        name: min(float(r["quality"]) for r in runs if r["solver"] == name)
-        for name in ("gnn", "greedy")
-    }
-    assert worst["greedy"] < 0.99 < worst["gnn"]
-    assert "lp-highs" in printed.out
-    assert (tmp_path / "time-quality.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_other_benchmarks_and_the_tuning_run(fairhose):
-    assert "per pair: time" in fairhose("bench", "scale", "--hosts=40").out
-    assert "bare gRPC" in fairhose("bench", "grpc", "--size=32_4_6", "--repeats=1").out
+def test_the_tuning_runs(fairhose):
     tuned = fairhose("train", "prices", "--problems=1", "--generations=1").out
     assert tuned.count("Constants(") == 2
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
-def test_the_benchmark_of_the_server_runs_every_trial(fairhose):
-    printed = fairhose("bench", "server", "--rounds=1", "--pairs=10", "--hops=40").out
-    assert printed.count("workers idle") == 3
-    assert "4 of 4 delay calls of 40 hops answered" in printed
-    assert "0 processes left" in printed

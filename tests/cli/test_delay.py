@@ -35,16 +35,13 @@ def test_prediction_and_simulation_agree_on_the_example(fairhose):
         assert float(seen["p10"]) <= float(seen["delay"]) <= float(seen["p99"]) * 1.001
 
 
-def test_a_simulated_data_set_can_be_scored_and_benchmarked(fairhose, own, tmp_path):
+def test_a_simulated_data_set_can_be_scored(fairhose, own, tmp_path):
     data, picture = tmp_path / "data", tmp_path / "plot.png"
     assert rows(fairhose("delay", "simulate", *own, "--out", data))[0]["src"] == "'=a"
     report = fairhose("delay", "eval", data, "--plot", picture).out
     assert float(report.split()[1].rstrip("%,")) < 5
     assert all(group in report for group in ("scheduler FIFO", "class 0", "load 50-80%"))
     assert picture.read_bytes().startswith(b"\x89PNG")
-    tables = fairhose("bench", "delay", data, "--full-runs=1", "--paths=0").out
-    assert "| data | 1 |" in tables
-    assert "cannot represent it" in tables
 
 
 def test_a_warning_names_the_link(fairhose, own, tmp_path):

@@ -20,8 +20,6 @@ SWEEP = ("sweep", NOISY, "--compare=none", "--vary=seed=1,2,3", "--processes=1")
 # Names the workers once the sweep holds its first result.
 WATCHED_SWEEP = """
 import multiprocessing
-from fairhose.benchmarks import allocate
-from fairhose.simulator.comparison import sweep as sweeps
 from fairhose.cli.main import main
 from fairhose.simulator.comparison import sweep
 

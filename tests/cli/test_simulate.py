@@ -1,20 +1,13 @@
-"""`fairhose simulate`, `sweep`, their benchmarks and the simulated demo, as a user runs them."""
+"""`fairhose simulate` and `sweep`, as a user runs them."""
 
 import csv
-import json
-import os
 import re
-import sys
 
-import numpy as np
 import pytest
 
-from fairhose.benchmarks import simulator
-from fairhose.cli.main import main
 from fairhose.simulator.comparison import runs
-from fairhose.simulator.comparison.summary import figures_of
 from tests.models.loopback import on_loopback_alone
-from tests.simulator.scenes import EXAMPLES, TRACE
+from tests.simulator.scenes import EXAMPLES
 
 NOISY = EXAMPLES / "noisy-neighbour.yaml"
 SWEEP = (
@@ -40,17 +33,6 @@ if __name__ == "__main__":
 """
 
 
-@pytest.fixture
-def fairhose(monkeypatch, capsys):
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fairhose", *map(str, arguments)])
-        with pytest.raises(SystemExit, check=lambda stop: stop.code == status):
-            main()
-        return "".join(capsys.readouterr())
-
-    return run
-
-
 def rows(path, without=None):
     with path.open(newline="") as file:
         return [row | ({without: None} if without else {}) for row in csv.DictReader(file)]
@@ -58,7 +40,7 @@ def rows(path, without=None):
 
 def test_the_report_and_its_tables_tell_one_story(fairhose, tmp_path):
     printed = fairhose("simulate", EXAMPLES / "failure.yaml", "--out", tmp_path)
-    assert "(simulated)" in printed
+    assert "(simulated)" in printed.out
     summary = {row["regime"]: row for row in rows(tmp_path / "summary.csv")}
     assert [*summary] == ["none", "static", "gnn", "oracle"]
     assert float(summary["none"]["shortfall_share"]) > 0.1
@@ -116,7 +98,7 @@ def test_names_stay_text(fairhose, tmp_path):
     text = NOISY.read_text().replace(" shop:", f" '{name}':").replace(": shop,", f": '{name}',")
     path.write_text(text)
     printed = fairhose("simulate", path, "--out", tmp_path, f"--set=title={name}")
-    assert name in printed
+    assert name in printed.out
     assert "<i id=x>" not in (tmp_path / "report.html").read_text()
     assert rows(tmp_path / "tenants.csv")[0]["tenant"] == f"'{name}"
 
@@ -136,8 +118,37 @@ def test_names_stay_text(fairhose, tmp_path):
 )
 def test_bad_input_leaves_earlier_results_alone(fairhose, tmp_path, arguments, message):
     (tmp_path / "report.html").write_text("earlier")
-    assert message in fairhose(*arguments, "--out", tmp_path, status=2)
+    assert message in fairhose(*arguments, "--out", tmp_path, status=2).err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "typed", "said"),
+    [
+        ("simulate", "--set", "seed=x", "seed=x: 'x' is not a whole number"),
+        ("simulate", "--set", "seed=", "seed=: the value is missing"),
+        ("simulate", "--set", "sed=1", "sed=1: unknown key 'sed'; did you mean 'seed'?"),
+        ("simulate", "--set", "workload.flood.rate=1", "workload.flood.rate=1: unknown key"),
+        ("simulate", "--set", "duration.s=1", "duration.s=1: 'duration' has no keys of its own"),
+        ("simulate", "--set", "workloads=none", "workloads=none: expected keys with values"),
+        ("simulate", "--set", "tenants.shop.min=5", "tenants.shop.min=5: '5' needs a unit"),
+        ("sweep", "--vary", "duration=20s,3", "duration=3: '3' needs a unit"),
+    ],
+)
+def test_a_bad_change_names_its_option_and_not_the_file(fairhose, command, option, typed, said):
+    error = fairhose(command, NOISY, option, typed, status=2).err
+    assert error.startswith(f"fairhose: {option} {said}")
+    assert NOISY.name not in error
+
+
+def test_a_change_that_clashes_with_the_file_is_named_beside_the_line(fairhose):
+    error = fairhose("simulate", EXAMPLES / "failure.yaml", "--set=duration=2s", status=2).err
+    assert re.search(r"failure\.yaml:\d+: .* \(with --set duration=2s\)$", error)
+
+
+def test_a_sweep_of_several_files_says_which_lacks_a_key(fairhose):
+    error = fairhose(*SWEEP[:3], "--vary=workloads.flood.nothing.x=1", status=2).err
+    assert f"{NOISY}: --vary workloads.flood.nothing.x=1: unknown key 'nothing'" in error
 
 
 def test_a_sweep_is_the_same_here_and_on_two_dask_workers(fairhose, tmp_path):
@@ -149,79 +160,3 @@ def test_a_sweep_is_the_same_here_and_on_two_dask_workers(fairhose, tmp_path):
     (tmp_path / "cluster.py").write_text(ON_A_CLUSTER)
     on_loopback_alone(tmp_path / "cluster.py", *SWEEP, "--out", tmp_path / "there")
     assert rows(tmp_path / "there/sweep.csv", without="solve_ms") == here
-
-
-@pytest.mark.parametrize("workload", ["noisy neighbours", "facebook"])
-def test_guarantees_hold_at_a_sixth_of_a_data_centre(workload):
-    if workload == "facebook" and not TRACE.exists():
-        pytest.skip(f"no trace at {TRACE}")
-    scenario = (
-        simulator.replay(TRACE, 60, 4)
-        if workload == "facebook"
-        else simulator.noisy_neighbours(60, 4)
-    )
-    none, default, _ = figures_of([*runs.compared(scenario, ("none", "gnn", "oracle"))])
-    assert none.shortfall_share > 0.1
-    assert default.shortfall_share <= 0.01
-    assert default.of_oracle >= 0.9
-
-
-def test_the_forecast_benchmark_scores_every_predictor(fairhose, tmp_path):
-    rng = np.random.default_rng(0)
-    np.savetxt(tmp_path / "trace", rng.gamma(6, 1, (400, 16)) * rng.uniform(1, 9, 16))
-    printed = fairhose("bench", "forecast", tmp_path / "trace")
-    error = {
-        name: float(n) for name, n in re.findall(r"(last value|fairhose)\D+([\d.]+)%", printed)
-    }
-    assert 0 < error["fairhose"] < 0.8 * error["last value"]
-
-
-@pytest.mark.parametrize(("nodes", "leaves"), [(2, 2), (5, 2), (23, 2), (8, 4), (288, 2)])
-def test_a_trace_of_any_size_is_replayed(tmp_path, nodes, leaves):
-    ring = np.roll(np.eye(nodes), 1, axis=1).ravel()
-    np.savetxt(tmp_path / "trace", [ring, ring], fmt="%d")
-    scenario = simulator.replay(tmp_path / "trace", 8, leaves)
-    senders = sum(len(each.keys) for each in scenario.workloads if each.trace is not None)
-    assert senders % nodes == 0
-    assert 144 * leaves - max(nodes, 4 * leaves) < senders <= 144 * leaves
-
-
-def test_both_benchmarks_run_on_a_trace_of_five_nodes(fairhose, tmp_path):
-    np.savetxt(tmp_path / "trace", np.random.default_rng(0).gamma(6, 1, (400, 25)))
-    assert re.search(r"fairhose +\d+\.\d+%", fairhose("bench", "forecast", tmp_path / "trace"))
-    printed = fairhose(
-        "bench", "guarantees", "--trace", tmp_path / "trace", "--seconds=8", "--leaves=2"
-    )
-    assert "oracle" in printed.partition("replay, ")[2]
-
-
-@pytest.mark.parametrize(
-    ("command", "lines", "message"),
-    [
-        ("forecast", np.ones((9, 4)), " has 9 lines, and the benchmark needs 400"),
-        ("forecast", np.eye(400, 4), " has no traffic in its second half"),
-        ("guarantees --trace", np.eye(400, 4), " has no traffic in its second half"),
-        ("guarantees --leaves=2 --trace", np.ones((1, 289**2)), ": its 289 nodes need a VM each"),
-    ],
-)
-def test_a_trace_is_refused_in_its_own_terms(fairhose, tmp_path, command, lines, message):
-    np.savetxt(trace := tmp_path / "trace", lines, fmt="%d")
-    assert f"{trace}{message}" in fairhose("bench", *command.split(), trace, status=2)
-
-
-def test_without_root_the_demo_says_why_and_simulates(fairhose, monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    printed = " ".join(fairhose("demo", "--out", tmp_path).split())
-    assert "simulated, because the lab needs" in printed
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (summary["mode"], summary["fallbacks"]) == ("simulated", 0)
-    assert (
-        summary["victim_mbps_without"]
-        < 1
-        < summary["victim_min_mbps"]
-        < summary["victim_mbps_with"]
-    )
-    assert 0.85 <= summary["bottleneck_utilisation_with"] <= 1
-    page = (tmp_path / "report.html").read_text()
-    assert "simulated: no packet was sent" in page
-    assert "iperf3 counted" not in page

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
-from fairhose.cli.status_view import view
+from fairhose.cli.views import view
 from fairhose.controller.api.metrics import Metrics
 from fairhose.controller.api.status import status
 from fairhose.controller.devices.entries import EntryChange, FlowEntry, Group, Meter

@@ -5,18 +5,19 @@ that those links are ten times as fast as they are: it installs the routes, and 
 """
 
 import itertools
+import json
 import statistics
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fairhose.benchmarks.routing.trials import fabric_text, spines_of, tenant, vms_of, wait_for
 from fairhose.controller.api.remote_routing import RemoteRouting
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.fabric.topology import Floats
 from fairhose.formats.text import read_text
 from fairhose.formats.units import FRAME_BYTES
@@ -25,7 +26,6 @@ from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 
 Kind = Literal["poisson", "tcp"]
-Positive = Annotated[float, Field(gt=0, le=1e6)]
 
 BUSY = 0.70, 0.95  # the load of each routing's fullest link
 LOADS, ROUTINGS = 4, 3  # in each lab, and for each load
@@ -45,49 +45,67 @@ _PROBE_MBPS, _PROBE_BYTES = 0.04, 100
 _SETTLE_S = 1.0
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Pair(_Record):
+@dataclass(frozen=True)
+class Pair:
     tenant: str
     spine: str
-    mbps: Positive
-    delay_ms: Positive | None  # None for TCP, which is shaped; a probe beside it has the delay
+    mbps: float
+    delay_ms: float | None  # None for TCP, which is shaped; a probe beside it has the delay
 
 
-class Run(_Record):
+@dataclass(frozen=True)
+class Run:
     load: int
-    idle_ms: Positive  # meanwhile, on a path as long that carries no data
-    pairs: Annotated[list[Pair], Field(min_length=1)]
+    idle_ms: float  # meanwhile, on a path as long that carries no data
+    pairs: list[Pair]
 
 
-class LabSeries(_Record):
+@dataclass(frozen=True)
+class LabSeries:
     """What one lab measured."""
 
     traffic: Kind
     fabric: str
-    runs: Annotated[list[Run], Field(min_length=1)]
+    runs: list[Run]
 
 
-class Measurements(_Record):
+@dataclass(frozen=True)
+class Measurements:
     version: Literal[1]
     seed: int
-    series: Annotated[list[LabSeries], Field(min_length=1, max_length=100)]
+    series: list[LabSeries]
 
 
 def load_measurements(path: Path) -> Measurements:
-    try:
-        return Measurements.model_validate_json(read_text(path, 4))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the file"
-        raise InputError(f"{path}: {place}: {first['msg']}") from None
+    text = read_text(path, 4)
+    with errors_at(path):
+        try:
+            top = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"not valid JSON: {error}") from None
+        return _checked(top, Measurements, "")
 
 
-def every_series(server: str, seed: int) -> Iterator[LabSeries]:
-    for kind, scheduler in itertools.product(get_args(Kind), SCHEDULERS):
-        yield measure(server, kind, scheduler, seed)
+def _checked(value: Any, kind: Any, place: str) -> Any:
+    """What JSON holds at `place`, as a `kind`: one of the records above, or a field's type."""
+
+    def require(holds: bool, what: str) -> None:
+        if not holds:
+            raise InputError(f"{place.lstrip('.') or 'the file'}: expected {what}")
+
+    if types := getattr(kind, "__annotations__", None):
+        require(type(value) is dict and value.keys() == types.keys(), f"the keys {[*types]}")
+        return kind(**{key: _checked(value[key], types[key], f"{place}.{key}") for key in types})
+    if get_origin(kind) is list:
+        require(type(value) is list and bool(value), "a list that is not empty")
+        return [_checked(item, get_args(kind)[0], f"{place}.{n}") for n, item in enumerate(value)]
+    if get_origin(kind) is Literal:
+        require(value in get_args(kind), " or ".join(map(str, get_args(kind))))
+    elif kind in (str, int):
+        require(type(value) is kind, "text" if kind is str else "a whole number")
+    elif value is not None or kind is float:
+        require(type(value) in (int, float) and 0 < value <= 1e6, "a number above 0, up to 1e6")
+    return value
 
 
 def measure(server: str, kind: Kind, scheduler: str, seed: int) -> LabSeries:

@@ -9,16 +9,16 @@ import numpy as np
 
 from fairhose.benchmarks.data_centre import data_centre
 from fairhose.benchmarks.isolation import Figures
+from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
 from fairhose.controller import loop
-from fairhose.controller.assembly import served_by
 from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.devices.pair_ids import PairIds
+from fairhose.controller.inference import served_by, served_models
 from fairhose.controller.routing.gate import candidates
 from fairhose.controller.routing.steering import RouteRequest, Steering
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
-from fairhose.simulator.gate_models import served_models
 
 _WARM_UP, _MEASURED = 4, 15  # intervals
 _UPLINKS = 0.4  # of the paper's rate, so that many are hot
@@ -39,20 +39,20 @@ def beside_the_loop(server: str, pairs: int = 100_000) -> Figures:
     request, fallbacks, sittings = None, 0, 0
     with Client(server) as client, ThreadPoolExecutor(1) as gate:
         steering = Steering(served_models(client, settings.policy), gate.submit, reroute=False)
+        allocator = served_by(client, timeout_s=settings.stage_timeout_s)
         for number in range(-_WARM_UP, 2 * _MEASURED):
             limit = take(state.limits.mbps, *find(state.limits.keys, keys), np.inf)
             usage = Usage(keys, np.minimum(wanted, limit), 0 * wanted, limit)
             began_s = time.monotonic()
-            before = steering.before_plan(fabric, loop.observe(state, usage), began_s)
-            state = loop.replan(before, served_by(client, settings), settings.policy)
-            steering.after_plan(fabric, before, state, began_s)
+            state = loop.observe(state, usage)
+            state = loop.step(fabric, state, allocator, settings.policy, steering, began_s)
             if number >= 0:
                 plan_ms[number >= _MEASURED].append(1e3 * (time.monotonic() - began_s))
                 fallbacks += bool(state.plan and state.plan.fallback)
             if number >= _MEASURED - 1 and (request is None or request.answer.done()):
                 sittings += bool(request and any(d.tenants for d in request.answer.result()))
                 steering.ask(request := RouteRequest(None), fabric, state, began_s)
-            time.sleep(max(began_s + settings.interval_s - time.monotonic(), 0))
+            sleep_until(began_s + settings.interval_s)
     return {
         "pairs": len(keys),
         "alone_median_ms": statistics.median(plan_ms[False]),

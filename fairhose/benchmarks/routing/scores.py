@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from fairhose.benchmarks.routing.delays import BUSY, Kind, Measurements, Run
 from fairhose.benchmarks.routing.trials import vms_of
 from fairhose.controller.routing.gate import what_if
 from fairhose.controller.routing.gate.queues import FRAME_BITS, FabricQueues, Routed
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 from fairhose.fabric.demands import pair_of
 from fairhose.fabric.files import parse_fabric
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats
 from fairhose.queueing.network import Flows, Network, offered_load
 from fairhose.queueing.simulation import packets_per_s, simulate
+from fairhose.reports.terminal import show
 from fairhose.simulator.gate_models import predict_locally
 
 Method = Callable[[Network, Flows], Floats]  # each flow's delay in seconds
@@ -24,6 +26,7 @@ Method = Callable[[Network, Flows], Floats]  # each flow's delay in seconds
 DIFFERENT = 1.2  # two delays are compared where one is this many times the other
 
 _SIMULATED_PACKETS = 400_000
+_HEADS = ("traffic", "method", "median error", "90th", "better routing", "better for a pair")
 
 
 def by_utilisation(network: Network, flows: Flows) -> Floats:
@@ -52,6 +55,20 @@ class Score:
     pairs: list[bool]  # the same, by the delay of each single pair
 
 
+def print_scores(measurements: Measurements, source: str) -> None:
+    rows, counts = [], {}
+    for kind in get_args(Kind):
+        for name, method in METHODS.items():
+            found = score(measurements, kind, method, source)
+            if len(found.errors):
+                errors = (f"{error:.1%}" for error in np.percentile(found.errors, [50, 90]))
+                picks = (f"{sum(p)} of {len(p)}" for p in (found.routings, found.pairs))
+                rows.append((kind, name, *errors, *picks))
+            counts[kind] = f"{kind}: {found.combinations} combinations, {len(found.errors)} delays"
+    print(f"{source}\nOn links at 70-95% load, {'; '.join(counts.values())}")
+    show("Predicted against measured delay", _HEADS, rows, names=2)
+
+
 def score(measurements: Measurements, kind: Kind, method: Method, source: str) -> Score:
     """Measured delays are net of the lab's idle delay."""
     combinations, errors, routings, pairs = 0, list[float](), list[bool](), list[bool]()
@@ -63,10 +80,8 @@ def score(measurements: Measurements, kind: Kind, method: Method, source: str) -
         queues = FabricQueues(fabric, fabric.topology)
         seen: list[tuple[int, dict[str, Floats], Floats]] = []
         for run in series.runs:
-            try:
+            with errors_at(place):
                 routed = _routed(fabric, queues, run)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
             flows, timed = routed.flows, [pair for pair in run.pairs if pair.delay_ms]
             rows = [run.pairs.index(pair) for pair in timed]
             measured = np.maximum([(pair.delay_ms or 0) - run.idle_ms for pair in timed], 1e-3)

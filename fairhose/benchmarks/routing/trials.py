@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from fairhose.benchmarks.isolation import Figures
+from fairhose.benchmarks.timing import sleep_until
 from fairhose.errors import UnavailableError
 from fairhose.simulator.lab.datagrams import Datagrams
 from fairhose.simulator.lab.handle import Lab
@@ -81,7 +82,7 @@ def separation(server: str, interval_s: float = 1.0) -> Figures:
         span = moved_s - 0.2, moved_s + 1
         lost = sum(ping.lost(*span) for ping in pings)
         answered = sum(len(ping.rtts_ms(*span)) for ping in pings)
-        time.sleep(max(moved_s + STEADY_INTERVALS * interval_s - time.monotonic(), 0))
+        sleep_until(moved_s + STEADY_INTERVALS * interval_s)
         steady = moved_s + 2 * interval_s, time.monotonic()
         return {
             "began_on_one_spine": shared,

@@ -33,7 +33,8 @@ def points_of(
         raise InputError(f"--vary: {count:,} combinations are past the limit of {MAX_POINTS:,}")
     points = []
     for path, values in product(paths, product(*varied.values())):
-        scenario = load_scenario(path, dict(zip(varied, values, strict=True)))
+        origin = f"{path}: --vary" if len(paths) > 1 else "--vary"
+        scenario = load_scenario(path, dict(zip(varied, values, strict=True)), origin)
         points.append(Point(scenario, values, regimes_of(scenario, compare)))
     return points
 

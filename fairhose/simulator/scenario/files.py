@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from fairhose.allocation.problem import OBJECTIVES, Objective
+from fairhose.allocation.answer import OBJECTIVES, Objective
 from fairhose.errors import InputError
 from fairhose.fabric.admission import admit
 from fairhose.fabric.files import MAX_FILE_MIB, fabric_from
@@ -38,12 +38,24 @@ _OPTIONAL = (
 )
 
 
-def load_scenario(path: Path | str, changes: Mapping[str, str] | None = None) -> Scenario:
-    """`changes` replace single values, named by dotted keys such as `workloads.flood.rate`."""
-    document = parse_document(read_text(path, MAX_FILE_MIB), str(path))
+def load_scenario(
+    path: Path | str, changes: Mapping[str, str] | None = None, origin: str = "the change"
+) -> Scenario:
+    """`changes` replace single values, named by dotted keys such as `workloads.flood.rate`.
+
+    An error in one of them is placed at `origin`, such as `--set`, and not in the file.
+    """
+    document, places = parse_document(read_text(path, MAX_FILE_MIB), str(path)), []
     for key, value in (changes or {}).items():
-        _change(document, key, value)
-    return scenario_from(document, Path(path).parent)
+        places.append(f"{origin} {key}={value}")
+        _change(document, key, _Given(value, places[-1], line=0))
+    try:
+        return scenario_from(document, Path(path).parent)
+    except InputError as error:
+        if not places or str(error).startswith(tuple(places)):
+            raise
+        # A change that is sound in itself may still clash with the rest of the file.
+        raise InputError(f"{error} (with {', '.join(places)})") from None
 
 
 def scenario_from(document: Node, folder: Path) -> Scenario:
@@ -86,17 +98,26 @@ def scenario_from(document: Node, folder: Path) -> Scenario:
     )
 
 
-def _change(document: Node, dotted: str, value: str) -> None:
+class _Given(Node):
+    """A value from outside the file. Its source says where it was given, key included."""
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.source}: {cause}")
+
+
+def _change(document: Node, dotted: str, given: _Given) -> None:
     """Copies what lies on the way, so that an alias of it keeps its own value."""
     node = document
     *way, last = canonical(dotted).split(".")
     for key in way:
         entries = node.value = dict(node.entries())
         if key not in entries:
-            raise InputError(f"{document.source}: {dotted}: {unknown('key', key, entries)}")
+            raise given.error(unknown("key", key, entries))
         node = entries[key] = replace(entries[key])
-    line = node.entries().get(last, node).line
-    node.value = node.entries() | {last: Node(value, node.source, line, last, node)}
+        if not isinstance(node.value, dict):
+            raise given.error(f"{key!r} has no keys of its own")
+    given.line = node.entries().get(last, node).line
+    node.value = node.entries() | {last: given}
 
 
 def _clock(top: dict[str, Node]) -> tuple[int, float, int]:

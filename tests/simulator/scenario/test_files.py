@@ -78,6 +78,8 @@ def test_files_are_found_beside_the_scenario_and_values_can_be_set(tmp_path):
     assert (scenario.steps, demands_at(scenario, 0)["g1", "g2"]) == (60, 2)
     with pytest.raises(InputError, match="did you mean 'ring'"):
         load_scenario(path, {"workloads.rings.rate": "2Mbps"})
+    with pytest.raises(InputError, match=r"^the change workloads\.ring\.rate=2: '2' needs a unit"):
+        load_scenario(path, {"workloads.ring.rate": "2"})
 
 
 @pytest.mark.parametrize(

@@ -1,30 +1,16 @@
-"""A controller's status, for a terminal. Names are printed as text, never as markup."""
+"""What a controller reports, for a terminal: its status, and a decision of its gate."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
+
+from fairhose.reports.terminal import table
 
 _RATES = ("demand_mbps", "grant_mbps", "limit_mbps", "throughput_mbps", "shortfall_mbps")
 _RATE_HEADS = ("demand", "grant", "limit", "sent", "shortfall")
+_DECISION_HEADS = ("tenant", "Mbit/s", "delay, ms", "objective, ms", "loss, %")
 _MOST_ROWS = 20
-
-
-def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Floats stand to the right, with two decimals."""
-    listed = list(rows)
-    shown = Table(
-        title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
-    )
-    for column, head in enumerate(heads):
-        numeric = bool(listed) and isinstance(listed[0][column], float)
-        shown.add_column(Text(head), justify="right" if numeric else "left", overflow="fold")
-    for row in listed:
-        shown.add_row(*(Text(f"{c:,.2f}" if isinstance(c, float) else str(c)) for c in row))
-    return shown
 
 
 def view(status: dict[str, Any]) -> Group:
@@ -37,19 +23,35 @@ def view(status: dict[str, Any]) -> Group:
         rows = [(p["src"], p["dst"], *(p[key] for key in _RATES), _spines(p)) for p in pairs]
         parts.append(table(title, ("from", "to", *_RATE_HEADS, "spine"), rows))
     if decisions := status["decisions"][-8:]:
-        rows = [
-            (
-                f"{status['clock_s'] - d['clock_s']:.0f} s ago",
-                d["change"],
-                d["verdict"],
-                d["reason"],
-            )
-            for d in decisions
-        ]
-        parts.append(table("Routing decisions", ("when", "change", "verdict", "reason"), rows))
+        keys, now_s = ("change", "verdict", "reason"), status["clock_s"]
+        rows = [(f"{now_s - d['clock_s']:.0f} s ago", *(d[key] for key in keys)) for d in decisions]
+        parts.append(table("Routing decisions", ("when", *keys), rows))
     for device, lines in status["withheld"].items():
         parts += [Text(f"Would change {device}:", "bold"), *(Text(f"  {line}") for line in lines)]
     return Group(*parts)
+
+
+def show_decision(decision: dict[str, Any]) -> None:
+    console = Console()
+    console.print(Text(f"change:  {decision['change']}"), soft_wrap=True)
+    console.print(Text(f"verdict: {decision['verdict']}", "bold"))
+    console.print(Text(f"reason:  {decision['reason']}"), soft_wrap=True)
+    rows = [
+        (
+            name,
+            _both(forecast["mbps"], ",.2f"),
+            _both(forecast["delay_ms"], ".3g"),
+            f"{forecast['objective_ms']:g}" if forecast["objective_ms"] else "",
+            _both([None if loss is None else 100 * loss for loss in forecast["loss"]], ".2f"),
+        )
+        for name, forecast in decision["tenants"].items()
+    ]
+    if rows:
+        console.print("", table("Predicted, before -> after", _DECISION_HEADS, rows), sep="")
+
+
+def _both(values: list[float | None], style: str) -> str:
+    return " -> ".join("?" if value is None else format(value, style) for value in values)
 
 
 def _headline(status: dict[str, Any]) -> str:
