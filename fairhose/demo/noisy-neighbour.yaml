@@ -1,4 +1,4 @@
-# The demo's first act. With one spine, the flood cannot be moved out of the way.
+# The demo's first part. With one spine, the flood cannot be moved out of the way.
 duration: 12s
 step: 500ms
 reroute: false

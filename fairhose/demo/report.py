@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairhose.demo import messages
+from fairhose.demo import messages, reroute
 from fairhose.formats.numbers import figure, percent
 from fairhose.reports import pages
 from fairhose.reports.charts import Chart, Line, Mark, highest
@@ -33,7 +33,7 @@ def moments(scenario: Scenario) -> list[Mark]:
     return [Mark(flood.start_s, "flood starts"), Mark(victim.stop_s, "shop stops")]
 
 
-def story(scenario: Scenario) -> str:
+def description(scenario: Scenario) -> str:
     (shop, batch), flood = minimums_mbps(scenario), scenario.workloads[NEIGHBOUR]
     return (
         f"Two tenants share a link of {bottleneck_mbps(scenario):g} Mbit/s. shop was promised "
@@ -67,15 +67,14 @@ def summarise(
         rtts = record.tenants["delay_ms"][steps, VICTIM]
         rtts = rtts[~np.isnan(rtts)]
         fluid_s = min(seconds_at(summary["message_bytes"], mbps[VICTIM] + 1e-9), messages.TIMEOUT_S)
+        # Receivers' clocks differ a little, which can put a full link a hair above 1.
+        in_use = min(mbps.sum() / bottleneck_mbps(scenario), 1)
         summary |= {
             f"message_ms_{run}": round(float(message_ms.get(run, 1e3 * fluid_s)), 1),
             f"victim_mbps_{run}": round(float(mbps[VICTIM]), 3),
             f"neighbour_mbps_{run}": round(float(mbps[NEIGHBOUR]), 3),
             f"victim_rtt_ms_{run}": round(float(np.median(rtts)), 2) if len(rtts) else None,
-            # Receivers' clocks differ a little, which can put a full link a hair above 1.
-            f"bottleneck_utilisation_{run}": round(
-                min(mbps.sum() / bottleneck_mbps(scenario), 1), 4
-            ),
+            f"bottleneck_utilisation_{run}": round(in_use, 4),
         }
     return summary | {"fallbacks": records["with"].fallbacks}
 
@@ -93,45 +92,34 @@ def rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
         (f"shop's {summary['message_bytes'] // 1000} kB message, ms", "message_ms", message_time),
         ("bottleneck in use", "bottleneck_utilisation", percent),
     ]
-    return [
-        (label, *(form(summary[f"{key}_{run}"]) for run in TITLES)) for label, key, form in shown
-    ]
+    return [(name, *(form(summary[f"{key}_{run}"]) for run in TITLES)) for name, key, form in shown]
 
 
-def page(
-    scenario: Scenario, records: dict[str, Record], summary: dict[str, Any], act: object
-) -> str:
-    names = [tenant.name for tenant in scenario.fabric.tenants]
-    slowest_ms = max(highest(record.tenants["delay_ms"]) for record in records.values())
-    fastest_mbps = max(
-        highest(record.tenants[column])
-        for record in records.values()
-        for column in ("throughput_mbps", "limit_mbps")
-    )
-    suffix = " (simulated)" if summary["mode"] == "simulated" else ""
+def page(scenario: Scenario, records: dict[str, Record], summary: dict[str, Any]) -> str:
+    def lines(record: Record, column: str, style: Any = "solid", suffix: str = "") -> list[Line]:
+        series = enumerate(zip(scenario.fabric.tenants, record.tenants[column].T, strict=True))
+        return [Line(t.name + suffix, v, i, style) for i, (t, v) in series if highest(v)]
 
-    def lines(record: Record, column: str, style: Any, label: str = "{}") -> list[Line]:
-        series = enumerate(zip(names, record.tenants[column].T, strict=True))
-        return [Line(label.format(n), v, i, style) for i, (n, v) in series if highest(v)]
+    def reach(*columns: str) -> float:
+        return highest([record.tenants[c] for record in records.values() for c in columns])
 
     def charts(record: Record) -> list[Chart]:
         rates = lines(record, "throughput_mbps", "area")
-        rates += lines(record, "limit_mbps", "dashed", "{}'s limit")
-        promise = [Mark(summary["victim_min_mbps"], "shop's minimum", VICTIM)]
-        delays, duration_s = lines(record, "delay_ms", "solid"), scenario.duration_s
+        rates += lines(record, "limit_mbps", "dashed", "'s limit")
+        promise = [Mark(summary["victim_min_mbps"], "shop's minimum", f"C{VICTIM}")]
+        delays, fastest = lines(record, "delay_ms"), reach("throughput_mbps", "limit_mbps")
+        duration_s, marks = scenario.duration_s, moments(scenario)
         return [
-            Chart(
-                "Throughput", "Mbit/s", duration_s, rates, moments(scenario), promise, fastest_mbps
-            ),
-            Chart("Round-trip time", "ms", duration_s, delays, moments(scenario), reach=slowest_ms),
+            Chart("Throughput", "Mbit/s", duration_s, rates, marks, promise, fastest),
+            Chart("Round-trip time", "ms", duration_s, delays, marks, reach=reach("delay_ms")),
         ]
 
     return pages.render(
         "demo.html",
         s=summary,
-        story=story(scenario),
+        description=description(scenario),
         minimums=minimums_mbps(scenario),
-        columns={TITLES[run] + suffix: charts(record) for run, record in records.items()},
+        columns={TITLES[run]: charts(record) for run, record in records.items()},
         rows=rows(summary),
-        act=act,
+        reroute=reroute.view(summary["routing"]) if "routing" in summary else None,
     )

@@ -1,18 +1,16 @@
 """The demo as it shows in a terminal: one line a second, with the link drawn as a bar."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.status import Status
 from rich.text import Text
 
 from fairhose.demo.report import VICTIM, bottleneck_mbps, moments
 from fairhose.formats.numbers import figure
+from fairhose.reports.terminal import Rows, table
 from fairhose.simulator.fluid.simulation import Watcher
 from fairhose.simulator.record import Record
 from fairhose.simulator.scenario.model import Scenario
@@ -33,9 +31,9 @@ class Terminal:
             wrapped = textwrap.fill(line, min(self.console.width, 80), subsequent_indent=indent)
             self.console.print(Text(wrapped, style))
 
-    def introduce(self, story: str, why_simulated: str | None) -> None:
+    def introduce(self, description: str, why_simulated: str | None) -> None:
         self.say("A noisy neighbour", "bold")
-        self.say(story)
+        self.say(description)
         if why_simulated:
             self.say(
                 f"\nThis run is simulated, because {why_simulated}. The real control loop and "
@@ -46,15 +44,12 @@ class Terminal:
     def begin(self, title: str) -> None:
         self.say(f"\n{title}", "bold")
 
-    @contextmanager
-    def waiting(self, what: str) -> Iterator[None]:
+    def waiting(self, what: str) -> Status:
         if not self.console.is_terminal:
             self.say(f"{what}...")
-        with self.console.status(Text(what), spinner="line"):
-            yield
+        return self.console.status(Text(what), spinner="line")
 
-    @contextmanager
-    def watching(self, scenario: Scenario) -> Iterator[Watcher]:
+    def watcher(self, scenario: Scenario) -> Watcher:
         shop, batch = (tenant.name for tenant in scenario.fabric.tenants)
         link_mbps, each = bottleneck_mbps(scenario), scenario.steps_per_interval
         notes = {round(mark.at / scenario.step_s): mark.label for mark in moments(scenario)}
@@ -82,16 +77,11 @@ class Terminal:
             )
             self.console.print(line, no_wrap=True)
 
-        yield watch
+        return watch
 
-    def compare(self, rows: Sequence[Sequence[str]], mode: str) -> None:
-        self.begin(f"During the flood ({mode})")
-        table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        table.add_column("without", justify="right")
-        table.add_column("with fairhose", justify="right", style="bold")
-        for row in rows:
-            table.add_row(*row)
-        self.console.print(table)
+    def compare(self, rows: Rows, mode: str) -> None:
+        heads = "", "without", "with fairhose"
+        self.console.print("", table(f"During the flood ({mode})", heads, rows, names=1))
 
     def conclude(self, report: Path) -> None:
         link = report.resolve().as_uri()

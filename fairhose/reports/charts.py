@@ -1,21 +1,27 @@
-"""The geometry of the reports' charts. `templates/charts.html` draws them as SVG."""
+"""Charts over time. A page sets their titles and legends, as text that can wrap."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from numpy.typing import ArrayLike
 
 from fairhose.fabric.topology import Floats
+from fairhose.reports.drawing import FAINT, TOOLTIP
+from fairhose.simulator.comparison.summary import mean_along
 
-MOST_POINTS = 300
+WIDTH_INCHES = 480 / 72  # a point is then about a pixel in a column of the page
+_MOST_POINTS = 300
+_ROUND_STEPS = [1, 2, 5, 10]
 
 
 @dataclass(frozen=True, eq=False)
 class Line:
     label: str
-    values: Floats  # one for each step; NaN leaves a gap
+    values: Floats  # the mean over each step; NaN leaves a gap
     colour: int
     style: Literal["solid", "area", "dashed"] = "solid"
 
@@ -26,7 +32,7 @@ class Mark:
 
     at: float
     label: str
-    colour: int | None = None
+    colour: str = FAINT  # or a line's, such as "C0"
 
 
 @dataclass(frozen=True)
@@ -39,56 +45,39 @@ class Chart:
     levels: Sequence[Mark] = ()
     reach: float = 0.0  # the axis goes at least this high, so that charts can share a scale
 
-    width, height = 480, 230
-    left, right, top, bottom = 46, 470, 22, 204
-
-    @property
-    def y_ticks(self) -> list[float]:
+    def draw(self, figure: Figure) -> None:
         tops = [highest(line.values) for line in self.lines] + [mark.at for mark in self.levels]
-        return ticks(max([self.reach, *tops]) or 1.0)
-
-    @property
-    def x_ticks(self) -> list[float]:
-        return [tick for tick in ticks(1.05 * self.duration_s, 8) if tick <= self.duration_s]
-
-    def x(self, time_s: float) -> float:
-        return round(self.left + (self.right - self.left) * time_s / self.duration_s, 1)
-
-    def y(self, value: float) -> float:
-        return round(self.bottom - (self.bottom - self.top) * value / self.y_ticks[-1], 1)
-
-    def path(self, line: Line, closed: bool = False) -> str:
-        """Each value is drawn level across its step, since it is a mean over that step."""
-        values = thinned(line.values, MOST_POINTS)
-        edges = [self.x(t) for t in np.linspace(0, self.duration_s, len(values) + 1).tolist()]
-        ys = self.bottom - (self.bottom - self.top) * values / self.y_ticks[-1]
-        parts, drawing = [], closed
-        for step, y in enumerate(np.nan_to_num(ys, nan=self.bottom) if closed else ys):
-            if not math.isnan(y):
-                parts.append(f"V{y:.1f}" if drawing else f"M{edges[step]} {y:.1f}")
-                parts.append(f"H{edges[step + 1]}")
-            drawing = not math.isnan(y)
-        path = "".join(parts)
-        return f"M{self.left} {self.bottom}{path}V{self.bottom}Z" if closed else path
+        reach = (max([self.reach, *tops]) or 1) / 1.05  # a line may run a little above the axis
+        ticks = MaxNLocator(5, steps=_ROUND_STEPS).tick_values(0, reach)
+        figure.set_size_inches(WIDTH_INCHES, 230 / 72)
+        axes = figure.add_axes((0.095, 0.11, 0.875, 0.79), frameon=False, yticks=ticks)
+        axes.set(xlim=(0, self.duration_s), ylim=(0, ticks[-1]))
+        axes.yaxis.set_major_formatter(EngFormatter(sep="") if ticks[-1] >= 1000 else "{x:g}")
+        axes.xaxis.set(major_locator=MaxNLocator(8, steps=_ROUND_STEPS), major_formatter="{x:g} s")
+        axes.xaxis.grid(False)
+        for line in self.lines:
+            values, colour = thinned(line.values), f"C{line.colour}"
+            edges = np.linspace(0, self.duration_s, len(values) + 1)
+            if line.style == "area":
+                axes.stairs(np.nan_to_num(values), edges, fill=True, color=colour, alpha=0.12)
+            stroke, width = ("--", 1.2) if line.style == "dashed" else ("-", 2)
+            corners = edges.repeat(2)[1:-1], values.repeat(2)
+            axes.plot(*corners, colour + stroke, lw=width, clip_on=False, gid=TOOLTIP + line.label)
+        for mark in self.moments:
+            axes.axvline(mark.at, ymax=1.03, color=mark.colour, ls=":", lw=1, clip_on=False)
+            axes.text(mark.at, 1.055 * ticks[-1], mark.label, color=mark.colour, ha="center")
+        for mark in self.levels:
+            axes.axhline(mark.at, color=mark.colour, ls=":", lw=1, clip_on=False)
+            beside = mark.at + ticks[-1] * (-0.07 if mark.at > ticks[-1] / 3 else 0.03)
+            axes.text(self.duration_s / 2, beside, mark.label, color=mark.colour, ha="center")
 
 
-def highest(values: Floats) -> float:
-    return float(np.nan_to_num(values).max(initial=0))
+def highest(values: ArrayLike) -> float:
+    return float(np.nan_to_num(np.asarray(values)).max(initial=0))
 
 
-def ticks(reach: float, most: int = 5) -> list[float]:
-    """Round numbers from zero to `reach` or near it."""
-    reach /= 1.05  # a line may run a little above the last tick
-    power = 10 ** math.floor(math.log10(reach / most))
-    step = next(power * m for m in (1, 2, 5, 10, 20) if power * m * most >= reach)
-    return [step * n for n in range(math.ceil(reach / step) + 1)]
-
-
-def thinned(values: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` rows, each the mean of the known values in a run of them."""
-    if len(values) <= most:
-        return values
-    starts = np.arange(most) * len(values) // most
-    total = np.add.reduceat(np.nan_to_num(values), starts)
-    known = np.add.reduceat(~np.isnan(values), starts, dtype=int)
-    return np.divide(total, known, out=np.full(total.shape, np.nan), where=known > 0)
+def thinned(values: np.ndarray) -> np.ndarray:
+    """No more rows than a figure can show, each the mean of the known values in a run of them."""
+    rows = min(len(values), _MOST_POINTS)
+    starts = np.arange(rows) * len(values) // rows
+    return np.array([mean_along(run, 0) for run in np.split(values, starts[1:])])

@@ -1,8 +1,11 @@
 """Fills in the reports' templates."""
 
+from itertools import count
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fairhose.formats.numbers import figure, percent
+from fairhose.reports import drawing
 
 
 def render(template: str, **values: object) -> str:
@@ -14,13 +17,6 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"figure": figure, "percent": percent, "brief": brief}
+    pages.filters |= {"figure": figure, "percent": percent}
+    pages.globals |= {"drawing": drawing, "next_figure": count().__next__}
     return pages.get_template(template).render(values)
-
-
-def brief(value: float) -> str:
-    """A round number on an axis."""
-    size, suffix = next(
-        (s, x) for s, x in ((1e6, "M"), (1e3, "k"), (1, "")) if value >= s or s == 1
-    )
-    return f"{value / size:g}{suffix}"

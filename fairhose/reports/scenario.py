@@ -6,102 +6,66 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fairhose.fabric.topology import Floats
-from fairhose.reports import heat_map, pages
+from fairhose.reports import pages
 from fairhose.reports.charts import Chart, Line, Mark, highest
-from fairhose.simulator.comparison import summary as figures
-from fairhose.simulator.comparison.summary import label
+from fairhose.reports.heat_map import heat_maps
+from fairhose.simulator.comparison import summary
 from fairhose.simulator.record import Record
 from fairhose.simulator.scenario.model import Scenario
 
-MEANINGS = {
-    "none": "No isolation: senders and queues decide.",
-    "static": "Each VM is held to its minimum, whatever the others do.",
-    "gnn": "fairhose as shipped: link prices from the learned rule.",
-    "prices": "The same loop with a fixed price rule, and no learning.",
-    "greedy": "The same loop with one greedy pass over the pairs.",
-    "lp": "The same loop with the linear programme, solved by CBC.",
-    "lp-highs": "The same loop with the linear programme, solved by HiGHS.",
-    "gperfisol": "The same loop with the gPerfIsol paper's classifier.",
-    "oracle": "Knows the true demand in advance, and keeps no headroom.",
-}
-
-_COLOURS = {"none": 5, "static": 4, "gnn": 0, "prices": 2, "lp": 1, "oracle": 7}
+# A regime has the same colour in every report: the one at its place here.
+_COLOURS = ("gnn", "lp", "prices", "greedy", "static", "none", "lp-highs", "oracle", "gperfisol")
 _MOST_KINDS = 8
 _MOST_MOMENTS = 12
-_MOST_DECISIONS = 30
 
 
 def page(scenario: Scenario, records: Sequence[Record]) -> str:
     moments = _moments(scenario)
-    marks = [Mark(at_s, str(number)) for number, (at_s, _) in enumerate(moments, 1)]
-    heat = heat_map.HeatMap.of(scenario, records)
-    kinds = _kinds(scenario, records)
+    marks = [Mark(at_s, str(number)) for number, at_s in enumerate(moments, 1)]
+    kinds, labels = _kinds(scenario, records), map(summary.label, records)
     return pages.render(
         "scenario.html",
         scenario=scenario,
         pairs=len(scenario.offers().keys),
-        runs=list(zip(map(label, records), records, figures.figures_of(records), strict=True)),
-        colours=_colours(records),
-        meanings=MEANINGS,
+        runs=list(zip(labels, records, summary.figures_of(records), strict=True)),
+        colours=_COLOURS,
         moments=moments,
         charts=_over_time(scenario, records, marks),
         tenant_charts=_by_tenant(scenario, records, kinds, marks),
         all_kinds=len(kinds) == len(set(scenario.kinds)),
-        agreement=figures.agreement(scenario, records),
-        heat=heat,
-        shades=heat_map.SHADES,
-        down=heat_map.DOWN,
-        most_decisions=_MOST_DECISIONS,
+        agreement=summary.agreement(scenario, records),
+        heat_maps=heat_maps(scenario, records),
     )
 
 
-def _moments(scenario: Scenario) -> list[tuple[float, str]]:
+def _moments(scenario: Scenario) -> dict[float, list[str]]:
     """The first few times at which something happens, and what."""
     happenings = [(event.at_s, str(event)) for event in scenario.events]
-    for workload in scenario.workloads:
-        happenings += [
-            (workload.start_s, f"{workload.name} starts"),
-            (workload.stop_s, f"{workload.name} stops"),
-        ]
+    for w in scenario.workloads:
+        happenings += [(w.start_s, f"{w.name} starts"), (w.stop_s, f"{w.name} stops")]
     times_s = sorted({at_s for at_s, _ in happenings if 0 < at_s < scenario.duration_s})
-    moments = []
-    for time_s in times_s[:_MOST_MOMENTS]:
-        what = [text for at_s, text in happenings if at_s == time_s]
-        more = f" and {len(what) - 3} more" if len(what) > 3 else ""
-        moments.append((time_s, ", ".join(what[:3]) + more))
-    return moments
-
-
-def _colours(records: Sequence[Record]) -> dict[str, int]:
-    """The usual regimes look the same in every report."""
-    usual = {r.regime: _COLOURS[r.regime] for r in records if r.regime in _COLOURS}
-    others = dict.fromkeys(r.regime for r in records if r.regime not in _COLOURS)
-    return usual | dict(zip(others, (3, 6, 8), strict=False))
+    return {t: [what for at_s, what in happenings if at_s == t] for t in times_s[:_MOST_MOMENTS]}
 
 
 def _over_time(scenario: Scenario, records: Sequence[Record], marks: list[Mark]) -> list[Chart]:
-    oracle, colours = figures.oracle_among(records), _colours(records)
+    oracle = summary.oracle_among(records)
     shown = [record for record in records if record.mode == "simulated"]
     unit, mbps = _rate_unit(highest(oracle.tenants["throughput_mbps"].sum(axis=1)))
     measures: list[tuple[str, str, Callable[[Record], Floats]]] = [
-        ("Guarantee shortfall", "% of active VMs", lambda r: 100 * figures.shortfall_share(r)),
+        ("Guarantee shortfall", "% of active VMs", lambda r: 100 * summary.shortfall_share(r)),
         ("Throughput", unit, lambda r: r.tenants["throughput_mbps"].sum(axis=1) / mbps),
-        ("Fairness", "Jain's index against the oracle", lambda r: figures.fairness(r, oracle)),
-        ("Busiest link", "% in use", lambda r: 100 * figures.busiest_link(r)),
-        ("Delay", "ms one way, mean over tenants", figures.delay_ms),
+        ("Fairness", "Jain's index against the oracle", lambda r: summary.fairness(r, oracle)),
+        ("Busiest link", "% in use", lambda r: 100 * summary.busiest_link(r)),
+        ("Delay", "ms one way, mean over tenants", summary.delay_ms),
         ("Full links", "those over 99% in use", lambda r: (r.utilisation > 0.99).sum(axis=1) * 1.0),
     ]
+
+    def line(record: Record, values: Floats) -> Line:
+        colour = _COLOURS.index(record.regime)
+        return Line(record.regime, values, colour, "dashed" if record is oracle else "solid")
+
     return [
-        Chart(
-            title,
-            scale,
-            scenario.duration_s,
-            [
-                Line(r.regime, measure(r), colours[r.regime], "dashed" if r is oracle else "solid")
-                for r in shown
-            ],
-            marks,
-        )
+        Chart(title, scale, scenario.duration_s, [line(r, measure(r)) for r in shown], marks)
         for title, scale, measure in measures
     ]
 
@@ -109,16 +73,10 @@ def _over_time(scenario: Scenario, records: Sequence[Record], marks: list[Mark])
 def _kinds(scenario: Scenario, records: Sequence[Record]) -> dict[str, np.ndarray]:
     """The tenants that the oracle serves best, with copies together: their labels and columns."""
     kinds, counts = np.array(scenario.kinds), Counter(scenario.kinds)
-    served: Counter[str] = Counter()
-    carried = figures.oracle_among(records).tenants["throughput_mbps"].sum(axis=0)
-    for kind, mbps in zip(scenario.kinds, carried, strict=True):
-        served[kind] += mbps
-    busiest = dict(served.most_common(_MOST_KINDS))
-    return {
-        kind + (f" ({count} tenants)" if count > 1 else ""): kinds == kind
-        for kind, count in counts.items()
-        if kind in busiest
-    }
+    carried = summary.oracle_among(records).tenants["throughput_mbps"].sum(axis=0)
+    busiest = sorted(counts, key=lambda kind: -carried[kinds == kind].sum())[:_MOST_KINDS]
+    names = {kind: f"{kind} ({n} tenants)" if n > 1 else kind for kind, n in counts.items()}
+    return {names[kind]: kinds == kind for kind in counts if kind in busiest}
 
 
 def _by_tenant(
@@ -127,16 +85,15 @@ def _by_tenant(
     def rates(record: Record, column: str) -> list[Floats]:
         return [record.tenants[column][:, chosen].sum(axis=1) for chosen in kinds.values()]
 
-    reach = max(highest(each) for record in records for each in rates(record, "throughput_mbps"))
+    carried = {summary.label(record): rates(record, "throughput_mbps") for record in records}
+    reach = highest(list(carried.values()))
     unit, mbps = _rate_unit(reach)
     owed = rates(records[0], "guaranteed_mbps")
-    owed_lines = [Line("", each / mbps, colour, "dashed") for colour, each in enumerate(owed)]
     charts = []
-    for record in records:
-        carried = enumerate(zip(kinds, rates(record, "throughput_mbps"), strict=True))
-        lines = [*owed_lines, *(Line(name, each / mbps, n) for n, (name, each) in carried)]
-        chart = Chart(label(record), unit, scenario.duration_s, lines, marks, reach=reach / mbps)
-        charts.append(chart)
+    for title, series in carried.items():
+        lines = [Line("", each / mbps, n, "dashed") for n, each in enumerate(owed)]
+        lines += [Line(name, series[n] / mbps, n) for n, name in enumerate(kinds)]
+        charts.append(Chart(title, unit, scenario.duration_s, lines, marks, reach=reach / mbps))
     return charts
 
 
