@@ -6,7 +6,7 @@ import pytest
 
 from fairhose.errors import InputError
 from fairhose.models.delay.methods import Simulator, load_method
-from fairhose.reports.delay_scores import labelled_samples, score
+from fairhose.models.delay.scores import labelled_samples, score
 from tests import public_data
 
 DATA = public_data.FOLDER / "gnnet"
