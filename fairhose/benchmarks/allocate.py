@@ -25,7 +25,6 @@ from fairhose.reports.drawing import file_bytes
 from fairhose.reports.terminal import say, show
 from fairhose.results import Results
 
-QUALITY: dict[Objective, float] = {"fair": 0.99, "throughput": 0.995}
 _PEERS = {"cold": ("lp-highs", "lp", "prices"), "warm": ("lp-highs", "prices")}
 _ENGINES: dict[str, tuple[Engine, ...]] = {"lp-highs": ("highs-ds", "highs-ipm"), "lp": ("cbc",)}
 _REPEATS = 7
@@ -193,7 +192,6 @@ def _draw(runs: list[SolverRun], figure: Figure) -> None:
                     marker="o" if start == "cold" else "x",
                     label=name if start == "cold" else f"{name}, warm",
                 )
-        axes.axhline(1 - QUALITY[goal], color="grey", linestyle=":", label="quality target")
         axes.set(title=goal, xscale="log", yscale="log", xlabel="milliseconds")
         axes.legend(fontsize="small")
     figure.axes[0].set_ylabel("1 - quality (at least 1e-5)")

@@ -1,22 +1,19 @@
 """What gRPC on loopback adds to an allocation, beside bare exchanges of the same bytes."""
 
-import math
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
 from statistics import median
 
 import grpc
 
-from fairhose.allocation.answer import Allocation
-from fairhose.allocation.problem import build_problem
-from fairhose.allocation.solve import warm_up
+from fairhose.api import allocate
 from fairhose.benchmarks.timing import timed
 from fairhose.client import Client
 from fairhose.fabric.generate import paper_sample
-from fairhose.models.solvers import load_solver
 from fairhose.models.workers import worker
 from fairhose.proto import transport
 from fairhose.proto.allocation import WireRequest, encode_allocation, encode_request
@@ -27,12 +24,8 @@ from fairhose.server.hosting import serving
 def run(size: str, repeats: int, seed: int) -> None:
     """The four ways take turns, so that they meet the same noise. The server is another process."""
     sample = paper_sample(size, seed, 2.0)
-    topology, demands, solver = sample.topology, sample.demands, load_solver("gnn")
-    warm_up(solver)
-
-    def in_process() -> Allocation:
-        return solver(build_problem(topology, demands), "fair", None, math.inf)
-
+    topology, demands = sample.topology, sample.demands
+    in_process = partial(allocate, topology, demands)
     request = encode_request(WireRequest(topology.digest, demands, None, "fair", "gnn", 0.0, None))
     reply_bytes = len(encode_allocation(in_process(), topology.digest))
     with ExitStack() as stack:

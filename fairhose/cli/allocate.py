@@ -3,19 +3,16 @@
 import csv
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import fairhose
 from fairhose.cli import options
 from fairhose.cli.options import DemandsFile, FabricFile, Server, Weights, option
 from fairhose.errors import InputError
 from fairhose.reports.terminal import warn
-
-if TYPE_CHECKING:
-    from fairhose.fabric.model import Fabric
-    from fairhose.fabric.topology import Demands, Floats
 
 THROUGHPUT_ONLY = ("lp", "lp-highs", "gperfisol")  # a light install cannot import the solvers
 _ROWS_AT_ONCE = 65_536
@@ -58,7 +55,7 @@ def allocate(
         allocation = solve(fabric, demands, objective=goal, solver=solver, timeout_s=deadline)
         elapsed_s = time.perf_counter() - began
 
-    _print_rates(fabric, demands, allocation.rate)
+    _print_rates(fabric.vms, (demands.src, demands.dst, demands.mbps, allocation.rate))
     rate, shortfall = allocation.rate.sum(), allocation.shortfall_mbps
     warn(f"{len(demands.mbps):,} pairs get {rate:,.1f} of {demands.mbps.sum():,.1f} Mbit/s")
     warn(
@@ -71,14 +68,13 @@ def allocate(
         warn(f"note: {solver} aims at throughput only, so its rates are not fair")
 
 
-def _print_rates(fabric: "Fabric", demands: "Demands", rate: "Floats") -> None:
+def _print_rates(vms: Iterable[str], columns: Sequence[Any]) -> None:
     from fairhose.formats.table import csv_text
 
-    names = [csv_text(name) for name in fabric.vms]
+    names = [csv_text(name) for name in vms]
     rows = csv.writer(sys.stdout, lineterminator="\n")
     rows.writerow(["src", "dst", "demand_mbps", "rate_mbps"])
-    for first in range(0, len(rate), _ROWS_AT_ONCE):
-        columns = (demands.src, demands.dst, demands.mbps, rate)
+    for first in range(0, len(columns[0]), _ROWS_AT_ONCE):
         block = (column[first : first + _ROWS_AT_ONCE].tolist() for column in columns)
         rows.writerows(
             (names[src], names[dst], f"{wanted:.10g}", f"{given:.10g}")

@@ -19,6 +19,11 @@ EXEC_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]
 _PARTS = "controller, server, agent:HOST, switch:HOST or fabric."
 
 
+def require_full_install() -> None:
+    """A lab's parts run in other processes, whose missing packages would show as tracebacks."""
+    import_module("os_ken")
+
+
 def up(
     fabric_file: FabricFile,
     enforce: options.Enforce = "both",
@@ -32,7 +37,7 @@ def up(
     if not 0.2 <= interval <= 60:
         raise InputError(f"the interval is {interval} s, but must be from 0.2 to 60 s")
     flags = [f"--interval={interval}", "--reroute" if reroute else "--no-reroute"]
-    import_module("os_ken")  # a light install must fail here, and not inside the lab
+    require_full_install()
     running = handle.Lab.start(fabric_file, name=name, enforce=enforce, options=flags)
     fabric = running.fabric
     rows = [

@@ -23,7 +23,7 @@ _TARGET = "HOST:PORT or unix:PATH"
 def serve(
     listen: Annotated[str, option("TARGET", f"Listen on {_TARGET}.")] = "127.0.0.1:50051",
     weights: options.Weights = None,
-    delay_weights: Annotated[Path | None, option("FILE", "The same for the delay model.")] = None,
+    delay_weights: Annotated[Path | None, option("FILE", "Use these from `train delay`.")] = None,
     max_message_mb: Annotated[int, option("MIB", "Refuse larger requests.", min=1, max=256)] = 256,
     memory_mb: Annotated[int, option("MIB", "The memory for all calls together.", min=1024)] = 8192,
     workers: Annotated[int, option("N", "Run N slow calls at once.", min=1, max=64)] = 2,
@@ -78,7 +78,7 @@ def controller(
     run_dir: Annotated[Path, option("DIR", "The folder for its sockets.")] = Path("/run/fairhose"),
     state_dir: Annotated[
         Path | None,
-        option("DIR", "Holds drains and link rates. By default RUN_DIR, with /var/lib for /run."),
+        option("DIR", "For drains and link rates. Default: /var/lib/X for /run/X, else RUN_DIR."),
     ] = None,
     tls_ca: options.TlsCa = None,
     tls_cert: options.TlsCert = None,

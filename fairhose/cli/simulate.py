@@ -15,7 +15,7 @@ from fairhose.results import Results
 
 Compare = Annotated[
     str | None,
-    option("A,B,...", "The regimes: none, static, solvers, or all. By default the file's own."),
+    option("A,B,...", "none, static, any solver, or all. Default: the file's, or none,static,gnn."),
 ]
 
 

@@ -84,7 +84,14 @@ def test_a_hosts_commands_need_no_heavy_package(tmp_path, words, status, said):
 
 
 @pytest.mark.parametrize(
-    "words", [("allocate", *FILES), ("serve", "--listen=unix:s"), ("demo",), ("bench", "scale")]
+    "words",
+    [
+        ("allocate", *FILES),
+        ("serve", "--listen=unix:s"),
+        ("demo",),
+        ("lab", "up", FILES[0]),
+        ("bench", "packets"),
+    ],
 )
 def test_the_others_name_what_is_missing_in_one_line(tmp_path, words):
     done = light(tmp_path, *words)

@@ -26,7 +26,7 @@ Method = Callable[[Network, Flows], Floats]  # each flow's delay in seconds
 DIFFERENT = 1.2  # two delays are compared where one is this many times the other
 
 _SIMULATED_PACKETS = 400_000
-_HEADS = ("traffic", "method", "median error", "90th", "better routing", "better for a pair")
+_HEADS = ("traffic", "method", "median\nerror", "90th", "better\nrouting", "better for\na pair")
 
 
 def by_utilisation(network: Network, flows: Flows) -> Floats:
