@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from fairhose.simulator.lab.handle import Lab
     from fairhose.simulator.lab.traffic import Traffic
 
+__version__ = "0.1.0"
+
 _NAMES = {
     "allocation.answer": ["Allocation"],
     "api": ["allocate", "simulate"],

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from fairhose.allocation.answer import Allocation, Objective, checked_objective
+from fairhose.allocation.answer import DEFAULT_SOLVER, Allocation, Objective, checked_objective
 from fairhose.allocation.problem import build_problem
 from fairhose.allocation.solve import warm_up
 from fairhose.client import DEFAULT_TIMEOUT_S
@@ -13,7 +13,7 @@ from fairhose.fabric.demands import demands_by_name, load_demands
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
-from fairhose.models.solvers import DEFAULT_SOLVER, load_solver
+from fairhose.models.solvers import load_solver
 from fairhose.results import Results
 from fairhose.simulator.comparison import runs
 from fairhose.simulator.comparison.tables import TABLES, Comparison

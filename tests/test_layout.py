@@ -20,7 +20,7 @@ def test_the_tests_mirror_the_source():
     """Apart from those that need root, and those of the manual and of the installs."""
     folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/**/test_*.py")}
     mirrors = {
-        path for path in folders if path.parts[:1] not in [("lab",), ("docs",), ("install",)]
+        path for path in folders if path.parts[:1] not in [("lab",), ("docs",), ("installs",)]
     }
     assert Path("controller/demand") in mirrors
     assert [path for path in mirrors if not (ROOT / "fairhose" / path).is_dir()] == []

@@ -1,4 +1,4 @@
-"""The objectives by name, and what a solver answers. A client needs no more of this package."""
+"""The names of the objectives and solvers, and what a solver answers. A client needs no more."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -8,6 +8,9 @@ from fairhose.fabric.topology import Floats
 
 Objective = Literal["fair", "throughput"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+DEFAULT_SOLVER = "gnn"
+SOLVERS = ("gnn", "prices", "greedy", "lp", "lp-highs", "gperfisol")
+THROUGHPUT_ONLY = ("lp", "lp-highs", "gperfisol")
 
 
 @dataclass(frozen=True, eq=False)

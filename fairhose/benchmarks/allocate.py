@@ -12,7 +12,13 @@ from statistics import geometric_mean
 import numpy as np
 from matplotlib.figure import Figure
 
-from fairhose.allocation.answer import OBJECTIVES, Allocation, Objective, checked_objective
+from fairhose.allocation.answer import (
+    OBJECTIVES,
+    THROUGHPUT_ONLY,
+    Allocation,
+    Objective,
+    checked_objective,
+)
 from fairhose.allocation.lp import Engine, solve_lp
 from fairhose.allocation.problem import Problem, build_problem
 from fairhose.allocation.promises import broken_promises
@@ -20,7 +26,7 @@ from fairhose.allocation.solve import Solver, allocate, settle, warm_up
 from fairhose.benchmarks.timing import timed, timed_in_turn
 from fairhose.fabric.generate import GeneratedFabric, drift, mixed_sample, paper_sample
 from fairhose.fabric.topology import Floats
-from fairhose.models.solvers import THROUGHPUT_ONLY, load_solver
+from fairhose.models.solvers import load_solver
 from fairhose.reports.drawing import file_bytes
 from fairhose.reports.terminal import say, show
 from fairhose.results import Results

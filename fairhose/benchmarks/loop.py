@@ -16,7 +16,6 @@ import numpy as np
 from fairhose.allocation.solve import warm_up
 from fairhose.benchmarks.data_centre import LateSwitch, data_centre, simulated_agents
 from fairhose.benchmarks.fabrics import leaf_spine_text
-from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
 from fairhose.controller.demand.limits import Limits
 from fairhose.controller.devices.dataplane import Environment
@@ -27,7 +26,7 @@ from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
 from fairhose.reports.terminal import show
 from fairhose.simulator.lab.handle import Lab
-from fairhose.simulator.lab.traffic import Traffic
+from fairhose.simulator.lab.traffic import Traffic, sleep_until
 from fairhose.simulator.private_server import server_beside
 
 STAGES = ("read", "estimate", "allocate", "install")

@@ -12,11 +12,10 @@ import numpy as np
 
 from fairhose.benchmarks.fabrics import leaf_spine_text
 from fairhose.benchmarks.isolation import BOTTLENECK_MBPS, SETTLE_S, Figures, quiet, report
-from fairhose.benchmarks.timing import sleep_until
 from fairhose.simulator.lab.datagrams import Datagrams, Stream
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.messages import MessageConnection, seconds_at
-from fairhose.simulator.lab.traffic import SAMPLE_S, Traffic
+from fairhose.simulator.lab.traffic import SAMPLE_S, Traffic, sleep_until
 
 GOLD_MIN_MBPS, SMALL_MIN_MBPS = 12, 4
 SINK_MAX_MBPS = 8

@@ -12,7 +12,6 @@ import grpc
 import numpy as np
 
 from fairhose.benchmarks.processes import family, live_processes
-from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
 from fairhose.errors import UnavailableError
 from fairhose.fabric.generate import sparse_sample
@@ -22,6 +21,7 @@ from fairhose.queueing.network import Flows, Network, Scheduler
 from fairhose.reports.terminal import say, show
 from fairhose.server.costs import delay_cost
 from fairhose.server.dispatch import MEMORY_BYTES
+from fairhose.simulator.lab.traffic import sleep_until
 from fairhose.simulator.private_server import server_process
 
 DEADLINE_S = 0.3

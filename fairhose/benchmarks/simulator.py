@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fairhose.allocation.answer import DEFAULT_SOLVER
 from fairhose.formats.document import parse_document
-from fairhose.models.solvers import DEFAULT_SOLVER
 from fairhose.models.workers import in_own_process
 from fairhose.reports.terminal import show
 from fairhose.simulator.comparison.runs import simulated
@@ -24,29 +24,25 @@ _HEADS = ("pairs", "real time", "MiB", "more pairs", "more time", "more memory")
 @dataclass(frozen=True)
 class SimulationCost:
     pairs: int
-    loop_s: float  # the traffic, the fabric, the audit and the control loop
-    gate_s: float
+    took_s: float
     memory_mib: float  # the peak, above that after a tiny run
 
 
 def run(seconds: int, leaves: int) -> None:
     """Each size has a process of its own, so that its peak memory is its own."""
-    rows, before = [], None
-    for density in (1, 10, 100):
-        now = in_own_process(partial(_cost, density, seconds, False, leaves))
+    costs = [in_own_process(partial(_cost, each, seconds, False, leaves)) for each in (1, 10, 100)]
+    rows = []
+    for before, now in zip([None, *costs], costs, strict=False):
         growth = ["-"] * 3
         if before:
-            sizes = ((c.pairs, c.loop_s, max(c.memory_mib, 1)) for c in (now, before))
+            sizes = ((c.pairs, c.took_s, max(c.memory_mib, 1)) for c in (now, before))
             growth = [f"{new / old:.1f}x" for new, old in zip(*sizes, strict=True)]
-        speed, memory = f"{seconds / now.loop_s:.1f}x", f"{now.memory_mib:.0f}"
+        speed, memory = f"{seconds / now.took_s:.1f}x", f"{now.memory_mib:.0f}"
         rows.append((f"{now.pairs:,}", speed, memory, *growth))
-        before = now
     show(f"{12 * leaves} hosts, {192 * leaves:,} VMs, {seconds} s", _HEADS, rows)
     gated = in_own_process(partial(_cost, 10, seconds, True, leaves))
-    print(
-        f"With the routing gate on, at {gated.pairs:,} pairs: {gated.gate_s:.1f} s in the gate "
-        f"and {gated.loop_s:.1f} s in the rest."
-    )
+    slower = gated.took_s / costs[1].took_s
+    print(f"With the routing gate on, {gated.pairs:,} pairs take {slower:.1f}x as long.")
 
 
 def _cost(density: int, seconds: int, gate: bool, leaves: int) -> SimulationCost:
@@ -56,11 +52,9 @@ def _cost(density: int, seconds: int, gate: bool, leaves: int) -> SimulationCost
     simulated(_dense(1, 8, gate, leaves=2), DEFAULT_SOLVER)  # and the kernels a moment
     before_mib, scenario = _peak_mib(), _dense(density, seconds, gate, leaves)
     began_s = time.perf_counter()
-    record = simulated(scenario, DEFAULT_SOLVER)
-    loop_s = time.perf_counter() - began_s - record.gate_s
-    return SimulationCost(
-        len(scenario.offers().keys), loop_s, record.gate_s, _peak_mib() - before_mib
-    )
+    simulated(scenario, DEFAULT_SOLVER)
+    took_s = time.perf_counter() - began_s
+    return SimulationCost(len(scenario.offers().keys), took_s, _peak_mib() - before_mib)
 
 
 def _dense(density: int, seconds: int, gate: bool, leaves: int) -> Scenario:

@@ -1,4 +1,4 @@
-"""How the benchmarks time a call, and wait for a moment to come."""
+"""How the benchmarks time a call."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -23,8 +23,3 @@ def timed_in_turn(calls: Sequence[Callable[[], T]], repeats: int) -> list[tuple[
             results[number] = call()
             times[number].append((time.perf_counter() - began) * 1e3)
     return [(results[number], median(ms)) for number, ms in enumerate(times)]
-
-
-def sleep_until(clock_s: float) -> None:
-    """By `time.monotonic`."""
-    time.sleep(max(clock_s - time.monotonic(), 0))

@@ -14,7 +14,6 @@ from fairhose.cli.options import DemandsFile, FabricFile, Server, Weights, optio
 from fairhose.errors import InputError
 from fairhose.reports.terminal import warn
 
-THROUGHPUT_ONLY = ("lp", "lp-highs", "gperfisol")  # a light install cannot import the solvers
 _ROWS_AT_ONCE = 65_536
 
 
@@ -32,7 +31,7 @@ def allocate(
     tls_name: options.TlsName = None,
 ) -> None:
     """Print a rate for each demand as CSV. The summary goes to stderr."""
-    from fairhose.allocation.answer import checked_objective
+    from fairhose.allocation.answer import THROUGHPUT_ONLY, checked_objective
     from fairhose.proto.transport import optional_tls
 
     goal = checked_objective(objective)

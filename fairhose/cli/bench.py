@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from fairhose.cli.lab import require_full_install
 from fairhose.cli.options import OutDir, ProblemSeed, Seed, Size, argument, option
 
 Seconds = Annotated[int, option("N", "Simulate this many seconds.", min=8, max=3600)]
@@ -81,7 +80,6 @@ def isolation() -> None:
     """Measure the promises under each kind of enforcement. Needs root, for real switches."""
     from fairhose.benchmarks.isolation import run
 
-    require_full_install()
     run()
 
 
@@ -89,7 +87,6 @@ def packets() -> None:
     """Measure the minimum under awkward traffic and faults. Needs root, for real switches."""
     from fairhose.benchmarks.packets import run
 
-    require_full_install()
     run()
 
 

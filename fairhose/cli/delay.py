@@ -167,7 +167,7 @@ def what_if(
     from fairhose.controller.routing import changes
     from fairhose.controller.routing.gate import what_if
     from fairhose.proto.transport import optional_tls
-    from fairhose.simulator.gate_models import local_models
+    from fairhose.simulator.local_models import local_models
 
     if sum(map(bool, (move, drain, fail))) > 1:
         raise InputError("give only one of --move, --drain and --fail")

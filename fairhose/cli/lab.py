@@ -2,7 +2,6 @@
 
 import os
 import signal
-from importlib import import_module
 from typing import Annotated, Literal
 
 from typer import Context, Exit
@@ -19,11 +18,6 @@ EXEC_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]
 _PARTS = "controller, server, agent:HOST, switch:HOST or fabric."
 
 
-def require_full_install() -> None:
-    """A lab's parts run in other processes, whose missing packages would show as tracebacks."""
-    import_module("os_ken")
-
-
 def up(
     fabric_file: FabricFile,
     enforce: options.Enforce = "both",
@@ -37,7 +31,6 @@ def up(
     if not 0.2 <= interval <= 60:
         raise InputError(f"the interval is {interval} s, but must be from 0.2 to 60 s")
     flags = [f"--interval={interval}", "--reroute" if reroute else "--no-reroute"]
-    require_full_install()
     running = handle.Lab.start(fabric_file, name=name, enforce=enforce, options=flags)
     fabric = running.fabric
     rows = [

@@ -3,12 +3,12 @@
 import io
 import sys
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+import fairhose
 from fairhose.cli import allocate, bench, check, delay, lab, operate, route, simulate, train
 from fairhose.cli.interrupts import interruptible
 from fairhose.errors import InputError, UnavailableError
@@ -88,7 +88,7 @@ for _name, _commands in _GROUPS.items():
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"fairhose {version('fairhose')}")
+        print(f"fairhose {fairhose.__version__}")
         raise typer.Exit
 
 

@@ -87,12 +87,12 @@ def controller(
     emulated: Annotated[bool, Option("--emulated", hidden=True)] = False,  # the lab says so
 ) -> None:
     """Run the OpenFlow controller. SIGHUP reloads the fabric file."""
+    from fairhose.allocation.answer import SOLVERS, THROUGHPUT_ONLY
     from fairhose.controller.assembly import Connections, assembled
     from fairhose.controller.ryu.hosting import host_app
     from fairhose.controller.settings import Settings
     from fairhose.formats.document import unknown
     from fairhose.logs import log_as_json
-    from fairhose.models.solvers import SOLVERS, THROUGHPUT_ONLY
     from fairhose.proto.addresses import openflow_socket
     from fairhose.proto.transport import optional_tls
 

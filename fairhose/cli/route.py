@@ -28,14 +28,12 @@ def propose(
 
     Without a move, the controller looks for a better placement itself.
     """
-    from fairhose.controller.api.remote_routing import RemoteRouting
-
     words = moves or []
     if len(words) % 3:
         raise InputError(f"a move is three names, SRC DST SPINE, but {len(words)} were given")
     triples = list(zip(words[::3], words[1::3], words[2::3], strict=True))
     with controller_at(run_dir, lab) as remote:
-        _report(RemoteRouting(remote).propose(triples, force), as_json)
+        _report(remote.propose(triples, force), as_json)
 
 
 def drain(
@@ -46,20 +44,16 @@ def drain(
     lab: LabName = "default",
 ) -> None:
     """Keep all traffic off a spine, if the gate agrees. If not, the status is 3."""
-    from fairhose.controller.api.remote_routing import RemoteRouting
-
     with controller_at(run_dir, lab) as remote:
-        _report(RemoteRouting(remote).drain(spine, force), as_json)
+        _report(remote.drain(spine, force), as_json)
 
 
 def undrain(
     spine: Spine, as_json: AsJson = False, run_dir: RunDir = None, lab: LabName = "default"
 ) -> None:
     """Let traffic use a drained spine again."""
-    from fairhose.controller.api.remote_routing import RemoteRouting
-
     with controller_at(run_dir, lab) as remote:
-        _report(RemoteRouting(remote).undrain(spine), as_json)
+        _report(remote.undrain(spine), as_json)
 
 
 def _report(decisions: list[dict[str, Any]], as_json: bool) -> None:

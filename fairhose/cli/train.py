@@ -74,8 +74,8 @@ def delay(
     scheduler: Scheduler = None,
 ) -> None:
     """Simulate networks and train the default delay model. Run it again to resume."""
-    from fairhose.models.delay.loop import TrainingRun
     from fairhose.models.delay.training import train_default
+    from fairhose.models.delay.training_loop import TrainingRun
 
     run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, warn)
     train_default(run, folder / "default.safetensors")
@@ -93,8 +93,8 @@ def steredeg(
     scheduler: Scheduler = None,
 ) -> None:
     """Train the four networks of Steredeg's ensemble. Run it again to resume."""
-    from fairhose.models.delay.loop import TrainingRun
-    from fairhose.models.delay.steredeg_training import train_steredeg
+    from fairhose.models.delay.training_loop import TrainingRun
+    from fairhose.models.steredeg.training import train_steredeg
 
     run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, warn)
     train_steredeg(run, folder / "steredeg.safetensors", size)

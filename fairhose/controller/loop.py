@@ -6,7 +6,7 @@ those into routes, grants and limits.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
+
+if TYPE_CHECKING:
+    from fairhose.controller.routing.steering import Steering
 
 _OVERBOOKED = 1.025  # half way into the default headroom
 _NEARLY = 0.95
@@ -80,14 +83,6 @@ class State:
         return placement.without_spines(self.topology, self.drained)
 
 
-class Steerer(Protocol):
-    """How the routing gate's changes reach the loop. See `routing.steering`."""
-
-    def before_plan(self, fabric: Fabric, state: State, now_s: float) -> State: ...
-
-    def after_plan(self, fabric: Fabric, before: State, after: State, now_s: float) -> None: ...
-
-
 def local_rule(request: AllocationRequest) -> Allocation:
     return allocate(request.problem, request.policy.objective, prices=request.prices)
 
@@ -126,7 +121,7 @@ def step(
     state: State,
     allocator: Allocator,
     policy: Policy,
-    steering: Steerer | None,
+    steering: "Steering | None",
     now_s: float,
 ) -> State:
     """Takes in the moves that the gate has approved, plans, and shows the gate the new plan.

@@ -17,7 +17,6 @@ import numpy as np
 
 from fairhose.client import Client
 from fairhose.controller import loop
-from fairhose.controller.api.remote_routing import RemoteRouting
 from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.inference import served_models
 from fairhose.controller.routing.changes import Move, proposal
@@ -49,7 +48,7 @@ class _Emulated:
 
     def propose(self, moves: Sequence[Move], force: bool) -> list[dict[str, Any]]:
         with self.lab.controller() as controller:
-            return RemoteRouting(controller).propose(moves, force)
+            return controller.propose(moves, force)
 
     def measure(self, since_s: float, until_s: float) -> Reading:
         span = self.began_s + since_s, self.began_s + until_s

@@ -4,12 +4,12 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
+from fairhose.allocation.answer import DEFAULT_SOLVER
 from fairhose.client import Client
 from fairhose.controller.inference import served_by
 from fairhose.demo import messages, report, reroute
 from fairhose.demo.terminal import Terminal
 from fairhose.errors import UnavailableError
-from fairhose.models.solvers import DEFAULT_SOLVER
 from fairhose.results import Results
 from fairhose.simulator.fluid.regimes import Controlled, Regime
 from fairhose.simulator.fluid.simulation import simulate

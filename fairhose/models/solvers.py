@@ -3,15 +3,12 @@
 from functools import cache, partial
 from pathlib import Path
 
+from fairhose.allocation.answer import SOLVERS
 from fairhose.allocation.greedy import allocate_greedily
 from fairhose.allocation.rules import FIXED_RULE
 from fairhose.allocation.solve import Solver, solver_of
 from fairhose.errors import InputError
 from fairhose.models.prices import rule
-
-DEFAULT_SOLVER = "gnn"
-SOLVERS = ("gnn", "prices", "greedy", "lp", "lp-highs", "gperfisol")
-THROUGHPUT_ONLY = ("lp", "lp-highs", "gperfisol")
 
 
 def check_solver(name: str) -> None:

@@ -8,13 +8,14 @@ from functools import partial
 
 import grpc
 
+from fairhose.allocation.answer import DEFAULT_SOLVER, THROUGHPUT_ONLY
 from fairhose.allocation.checks import MAX_PAIRS, checked_topology
 from fairhose.allocation.problem import build_problem
 from fairhose.allocation.rules import FIXED_RULE, Rule
 from fairhose.allocation.solve import Solver, solver_of
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Topology
-from fairhose.models.solvers import DEFAULT_SOLVER, THROUGHPUT_ONLY, check_solver, load_solver
+from fairhose.models.solvers import check_solver, load_solver
 from fairhose.proto.allocation import (
     SERVICE,
     WireRequest,

@@ -37,7 +37,6 @@ class Record:
     decisions: list[dict[str, Any]] = field(default_factory=list)
     solving_s: list[float] = field(default_factory=list)
     fallbacks: int = 0  # plans that the local price rule made in the solver's place
-    gate_s: float = 0.0
 
     @classmethod
     def blank(cls, scenario: Scenario, regime: str, mode: Mode) -> "Record":

@@ -8,9 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from fairhose.cli import allocate
-from fairhose.models.solvers import THROUGHPUT_ONLY
-
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 FILES = EXAMPLES / "fabric.yaml", EXAMPLES / "demands.csv"
 
@@ -41,7 +38,6 @@ def test_a_server_gives_the_same_rates_and_stops_on_sigterm(fairhose):
 
 
 def test_a_solver_that_cannot_be_fair_gets_a_note(fairhose):
-    assert allocate.THROUGHPUT_ONLY == THROUGHPUT_ONLY
     assert "its rates are not fair" in fairhose("allocate", *FILES, "--solver=lp-highs").err
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from fairhose.controller.api.remote import Remote
-from fairhose.controller.api.remote_routing import RemoteRouting
 from fairhose.controller.api.status import status
 from fairhose.controller.overrides import state_dir_for
 from fairhose.errors import InputError, UnavailableError
@@ -61,17 +60,17 @@ def test_a_drain_is_on_disk_before_it_is_made_and_outlives_a_reboot(folder):
         remote = start_controller(stack, folder)
         (folder / "state").write_text("in the way of the folder")
         with pytest.raises(UnavailableError, match=r"nothing was changed.*overrides\.json"):
-            RemoteRouting(remote).drain("s1", force=True)
+            remote.drain("s1", force=True)
         assert remote.status()["drained"] == []
         (folder / "state").unlink()
-        assert RemoteRouting(remote).drain("s1", force=True)[-1]["verdict"] == "forced"
+        assert remote.drain("s1", force=True)[-1]["verdict"] == "forced"
     shutil.rmtree(folder / "run")
     with ExitStack() as stack:
         remote = start_controller(stack, folder)
         assert remote.status()["drained"] == ["s1"]
         with pytest.raises(InputError, match="already drained"):
-            RemoteRouting(remote).drain("s1")
-        assert RemoteRouting(remote).undrain("s1")[-1]["verdict"] == "applied"
+            remote.drain("s1")
+        assert remote.undrain("s1")[-1]["verdict"] == "applied"
     assert "s1" not in (folder / "state/overrides.json").read_text()
 
 

@@ -81,7 +81,12 @@ def test_it_gets_as_far_as_calling_a_controller(command, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["allocate fabric.yaml demands.csv", "simulate scenarios/noisy-neighbour.yaml", "serve"],
+    [
+        "allocate fabric.yaml demands.csv",
+        "simulate scenarios/noisy-neighbour.yaml",
+        "serve",
+        "lab up fabric.yaml",
+    ],
 )
 def test_what_needs_the_full_install_says_so_in_one_line(command):
     [line] = run("fairhose", *command.split(), status=1).splitlines()

@@ -16,7 +16,6 @@ from typing import Any, Literal, get_args, get_origin
 import numpy as np
 
 from fairhose.benchmarks.routing.trials import fabric_text, spines_of, tenant, vms_of, wait_for
-from fairhose.controller.api.remote_routing import RemoteRouting
 from fairhose.errors import InputError, errors_at
 from fairhose.fabric.topology import Floats
 from fairhose.formats.text import read_text
@@ -187,7 +186,7 @@ def _route(lab: Lab, names: list[str], spines: tuple[str, ...]) -> None:
     wanted = zip(names, spines, strict=True)
     if moves := [(*vms_of(name), s) for name, s in wanted if s not in spines_of(lab, name)]:
         with lab.controller() as controller:
-            RemoteRouting(controller).propose(moves, force=True)
+            controller.propose(moves, force=True)
 
 
 def _timed(name: str, spine: str, stream: Stream, span: tuple[float, float]) -> Pair:

@@ -1,4 +1,4 @@
-"""What the gate costs the loop at data-centre size, when it sits without a break."""
+"""What the gate costs the loop at data-centre size, when it works without a break."""
 
 import statistics
 import time
@@ -9,7 +9,6 @@ import numpy as np
 
 from fairhose.benchmarks.data_centre import data_centre
 from fairhose.benchmarks.isolation import Figures
-from fairhose.benchmarks.timing import sleep_until
 from fairhose.client import Client
 from fairhose.controller import loop
 from fairhose.controller.demand.estimates import Usage
@@ -19,6 +18,7 @@ from fairhose.controller.routing.gate import candidates
 from fairhose.controller.routing.steering import RouteRequest, Steering
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
+from fairhose.simulator.lab.traffic import sleep_until
 
 _WARM_UP, _MEASURED = 4, 15  # intervals
 _UPLINKS = 0.4  # of the paper's rate, so that many are hot
@@ -35,8 +35,8 @@ def beside_the_loop(server: str, pairs: int = 100_000) -> Figures:
     candidates.warm_up(topology)
 
     settings, state = Settings(), loop.State.start(topology)
-    plan_ms: dict[bool, list[float]] = {False: [], True: []}  # by whether the gate sits
-    request, fallbacks, sittings = None, 0, 0
+    plan_ms: dict[bool, list[float]] = {False: [], True: []}  # by whether the gate works
+    request, fallbacks, reviews = None, 0, 0
     with Client(server) as client, ThreadPoolExecutor(1) as gate:
         steering = Steering(served_models(client, settings.policy), gate.submit, reroute=False)
         allocator = served_by(client, timeout_s=settings.stage_timeout_s)
@@ -50,7 +50,7 @@ def beside_the_loop(server: str, pairs: int = 100_000) -> Figures:
                 plan_ms[number >= _MEASURED].append(1e3 * (time.monotonic() - began_s))
                 fallbacks += bool(state.plan and state.plan.fallback)
             if number >= _MEASURED - 1 and (request is None or request.answer.done()):
-                sittings += bool(request and any(d.tenants for d in request.answer.result()))
+                reviews += bool(request and any(d.tenants for d in request.answer.result()))
                 steering.ask(request := RouteRequest(None), fabric, state, began_s)
             sleep_until(began_s + settings.interval_s)
     return {
@@ -60,5 +60,5 @@ def beside_the_loop(server: str, pairs: int = 100_000) -> Figures:
         "beside_median_ms": statistics.median(plan_ms[True]),
         "beside_longest_ms": max(plan_ms[True]),
         "fallbacks": fallbacks,
-        f"sittings_in_{_MEASURED}_s": sittings,
+        f"reviews_in_{_MEASURED}_s": reviews,
     }

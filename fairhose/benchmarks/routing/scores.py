@@ -19,7 +19,7 @@ from fairhose.fabric.topology import Demands, Floats
 from fairhose.queueing.network import Flows, Network, offered_load
 from fairhose.queueing.simulation import packets_per_s, simulate
 from fairhose.reports.terminal import show
-from fairhose.simulator.gate_models import predict_locally
+from fairhose.simulator.local_models import predict_locally
 
 Method = Callable[[Network, Flows], Floats]  # each flow's delay in seconds
 

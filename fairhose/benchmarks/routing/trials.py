@@ -10,11 +10,10 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from fairhose.benchmarks.isolation import Figures
-from fairhose.benchmarks.timing import sleep_until
 from fairhose.errors import UnavailableError
 from fairhose.simulator.lab.datagrams import Datagrams
 from fairhose.simulator.lab.handle import Lab
-from fairhose.simulator.lab.traffic import Traffic, Transfer
+from fairhose.simulator.lab.traffic import Traffic, Transfer, sleep_until
 
 T = TypeVar("T")
 

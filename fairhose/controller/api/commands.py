@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,15 +21,20 @@ PATIENCE_S = 60
 
 
 def in_loop(controller: Controller, context: grpc.ServicerContext, function: Callable[[], T]) -> T:
-    """Runs a command between two intervals, and turns its failure into a gRPC status."""
+    """Runs a command between two intervals."""
+    return awaited(controller.call(function), context, PATIENCE_S, "the loop is stalled")
+
+
+def awaited(answer: Future[T], context: grpc.ServicerContext, timeout_s: float, late: str) -> T:
+    """A command's result, or its failure as a gRPC status."""
     try:
-        return controller.call(function).result(PATIENCE_S)
+        return answer.result(timeout_s)
     except InputError as error:
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
     except UnavailableError as error:
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-    except OSError as error:
-        context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "the loop is stalled")
+    except OSError as error:  # which includes a timeout
+        context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or late)
     except CancelledError:
         context.abort(grpc.StatusCode.UNAVAILABLE, "it is stopping")
 

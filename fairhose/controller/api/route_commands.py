@@ -1,16 +1,15 @@
 """The controller's end of `fairhose route`."""
 
 import json
-from concurrent.futures import CancelledError
 from functools import partial
 
 import grpc
 
-from fairhose.controller.api.commands import PATIENCE_S, in_loop
+from fairhose.controller.api.commands import PATIENCE_S, awaited, in_loop
 from fairhose.controller.routing.changes import draining, proposal, undraining
 from fairhose.controller.routing.steering import RouteRequest
 from fairhose.controller.runtime import Controller
-from fairhose.errors import InputError, UnavailableError
+from fairhose.errors import InputError
 from fairhose.proto.v1 import routing_pb2 as pb
 from fairhose.proto.v1 import routing_pb2_grpc as rpc
 
@@ -43,14 +42,8 @@ class RoutingService(rpc.RoutingServicer):
         # Nothing is applied behind the back of an operator who has stopped waiting.
         context.add_callback(lambda: controller.post(request.answer.cancel))
         in_loop(controller, context, lambda: self._ask(request))
-        try:
-            decisions = request.answer.result(PATIENCE_S + 2 * controller.settings.interval_s)
-        except InputError as error:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except UnavailableError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        except (TimeoutError, CancelledError):
-            context.abort(grpc.StatusCode.UNAVAILABLE, "the gate did not decide in time")
+        timeout_s = PATIENCE_S + 2 * controller.settings.interval_s
+        decisions = awaited(request.answer, context, timeout_s, "the gate did not decide in time")
         in_loop(controller, context, lambda: None)  # the interval that applied it has ended
         return pb.RoutingResponse(json=json.dumps([vars(decision) for decision in decisions]))
 

@@ -10,6 +10,7 @@ A wrong estimate costs spare capacity for an interval. The minimums rest on the 
 """
 
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -112,36 +113,29 @@ class Estimates:
         return Demands(*ends(self.keys), self.mbps)
 
 
+class _Seen(NamedTuple):
+    """One interval's usage, in the rows of the estimates. A pair that was not measured is zeros."""
+
+    sent_mbps: Floats
+    offered_mbps: Floats
+    at_limit: Flags
+    wants_more: Flags
+    crowded: Flags  # its path was overbooked
+
+
 def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Keys) -> Estimates:
     """`congested` lists, sorted, the pairs whose path was overbooked during the interval."""
     old = before.including(usage.keys)
     row, measured = find(usage.keys, old.keys)
-    sent, offered = (take(c, row, measured, 0.0) for c in (usage.sent_mbps, usage.offered_mbps))
-    at_limit, wants_more = (
-        take(c, row, measured, False) for c in (usage.at_limit, usage.wants_more)
-    )
-    crowded = find(congested, old.keys)[1]
-    src, dst = ends(old.keys)
+    columns = usage.sent_mbps, usage.offered_mbps, usage.at_limit, usage.wants_more
+    sent, offered, at_limit, wants_more = (take(c, row, measured, False) for c in columns)
+    seen = _Seen(sent, offered, at_limit, wants_more, crowded=find(congested, old.keys)[1])
 
-    # Classify. On an overbooked path, loss can keep a greedy pair from reaching its limit.
-    slowed = old.greedy & crowded & ~at_limit & (sent > 0)
-    greedy = at_limit | slowed
-    # It can also hide how far a pair has surged, and a host without an agent does not tell.
-    sizeable = offered > _SIZEABLE * topology.lesser_minimum(src, dst)
-    surged = crowded & ~greedy & sizeable & (offered > old.mbps)
-
+    greedy, surged = _classify(old, seen, topology)
     forecast = old.forecast.after(offered, measured)
-
-    # Size. Where more did not fit, a pair must have room to show that it wants more.
-    mbps = np.where(greedy | crowded, MARGIN * offered, forecast.mbps * (sent > 0))
-    mbps = np.where(wants_more, _GROWTH * offered, mbps)
-    mbps[(wants_more & old.greedy) | slowed] = np.inf
-    most = np.minimum(topology.vm_max[src], topology.vm_max[dst])
-    mbps = np.minimum(np.maximum(mbps, TRICKLE_MBPS), most)
-
     after = Estimates(
         old.keys,
-        mbps=np.where(measured, mbps, old.mbps),
+        mbps=np.where(measured, _size(old, seen, greedy, forecast, topology), old.mbps),
         sent_mbps=np.where(measured, sent, old.sent_mbps),
         greedy_for=np.where(measured, (old.greedy_for + 1) * greedy, old.greedy_for),
         noticed=(old.noticed & ~measured) | surged,
@@ -150,3 +144,24 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     )
     remembered = after.idle < IDLE_INTERVALS
     return after if remembered.all() else after.rows(remembered)
+
+
+def _classify(old: Estimates, seen: _Seen, topology: Topology) -> tuple[Flags, Flags]:
+    """The pairs that are greedy, and those that have surged."""
+    # On an overbooked path, loss can keep a greedy pair from reaching its limit.
+    greedy = seen.at_limit | (old.greedy & seen.crowded & (seen.sent_mbps > 0))
+    # It can also hide how far a pair has surged, and a host without an agent does not tell.
+    usual = np.maximum(old.mbps, _SIZEABLE * topology.lesser_minimum(*ends(old.keys)))
+    return greedy, seen.crowded & ~greedy & (seen.offered_mbps > usual)
+
+
+def _size(
+    old: Estimates, seen: _Seen, greedy: Flags, forecast: Forecast, topology: Topology
+) -> Floats:
+    """Where more did not fit, a pair must have room to show that it wants more."""
+    expected = forecast.mbps * (seen.sent_mbps > 0)
+    mbps = np.where(greedy | seen.crowded, MARGIN * seen.offered_mbps, expected)
+    mbps = np.where(seen.wants_more, _GROWTH * seen.offered_mbps, mbps)
+    mbps[(seen.wants_more & old.greedy) | (greedy & ~seen.at_limit)] = np.inf
+    most = np.minimum(*(topology.vm_max[end] for end in ends(old.keys)))
+    return np.minimum(np.maximum(mbps, TRICKLE_MBPS), most)

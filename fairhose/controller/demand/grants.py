@@ -4,17 +4,11 @@ The grants of a VM add up to at most its minimum, sending and receiving, and all
 links on their routes.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fairhose.allocation.problem import Problem
 from fairhose.controller.demand.estimates import TRICKLE_MBPS
 from fairhose.fabric.topology import Flags, Floats
-
-if TYPE_CHECKING:  # an agent needs no compiled kernels
-    from fairhose.allocation.problem import Problem
 
 _KEPT = 2.0  # times its part of the minimums: a sending pair keeps an older grant up to this
 _WORTH_DEALING = 0.01  # of a grant

@@ -1,19 +1,14 @@
 """From an allocation and the grants to the limits that are installed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairhose.allocation.problem import Problem
 from fairhose.controller.demand.estimates import MARGIN, TRICKLE_MBPS, Estimates
 from fairhose.controller.demand.grants import fitted
 from fairhose.fabric.keys import Keys, ends, find, take
 from fairhose.fabric.topology import Flags, Floats, Topology
-
-if TYPE_CHECKING:  # an agent needs no compiled kernels
-    from fairhose.allocation.problem import Problem
 
 # A limit stays as it is while it lies in this band around the new one.
 _BAND = 0.995, 1.005
@@ -33,7 +28,7 @@ class Limits:
     unlisted_mbps: Floats  # [VMs]: for the pairs of a VM that have no limit yet, together
 
     @classmethod
-    def none(cls, topology: Topology, coloured: bool) -> Limits:
+    def none(cls, topology: Topology, coloured: bool) -> "Limits":
         keys, nothing = np.empty(0, np.int64), np.empty(0)
         unlisted = topology.vm_min if coloured else _safe_for_receivers(topology, keys, nothing)
         return cls(keys, nothing, nothing, np.maximum(unlisted, TRICKLE_MBPS))

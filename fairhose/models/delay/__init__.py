@@ -1,1 +1,1 @@
-"""The delay models: the default, Steredeg's, and their training."""
+"""The default delay model, its training data, and scoring it beside other methods."""

@@ -71,7 +71,7 @@ def load_method(name: str, weights: Path | None = None) -> Method:
         model = DelayModel(weights)
         return lambda sample: model.predict(sample.network, sample.flows, sample.delay_cap_s)
     if name == "steredeg":
-        from fairhose.models.delay.steredeg_graph import SteredegModel
+        from fairhose.models.steredeg.graph import SteredegModel
 
         return SteredegModel(weights).predict
     if weights:

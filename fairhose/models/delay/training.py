@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairhose.models.delay.loop import TrainingRun, check_checkpoints, fit, gather_data, joining
 from fairhose.models.delay.objective import (
     PreparedShard,
     allowance,
@@ -19,8 +18,15 @@ from fairhose.models.delay.predictor import WEIGHTS_FORMAT
 from fairhose.models.delay.queuenet import ModelInput, QueueNet
 from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
-from fairhose.models.delay.soap import Soap
 from fairhose.models.delay.storage import encode_parameters
+from fairhose.models.delay.training_loop import (
+    TrainingRun,
+    check_checkpoints,
+    fit,
+    gather_data,
+    joining,
+)
+from fairhose.models.soap import Soap
 from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Floats
 

@@ -16,7 +16,7 @@ from fairhose.allocation.problem import Problem, build_problem
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import FIRST_TRAINING_SEED, paper_sample
 from fairhose.fabric.topology import Flags, Floats
-from fairhose.models.delay.loop import joining
+from fairhose.models.delay.training_loop import joining
 from fairhose.models.gperfisol.graph import data_centre_graph
 from fairhose.models.gperfisol.network import FORMAT, GPerfIsol, load_network
 from fairhose.models.weights import encode_weights, load_weights, save_weights, trained_weights

@@ -22,11 +22,11 @@ from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate
 from fairhose.allocation.training_problems import training_problem
 from fairhose.fabric.topology import Floats
-from fairhose.models.delay.loop import Member, joining
-from fairhose.models.delay.soap import Soap
+from fairhose.models.delay.training_loop import Member, joining
 from fairhose.models.prices.evolution import ENOUGH, ROUNDS, batches, draw_rounds, estimate_gradient
 from fairhose.models.prices.network import CROSSES, PriceNetwork, Round
 from fairhose.models.prices.rule import FORMAT
+from fairhose.models.soap import Soap
 from fairhose.models.weights import encode_weights, trained_weights
 
 # For each step: the optimiser, with its gradients in place, and each objective's log error.

@@ -1,25 +1,23 @@
 """Runs one scenario under several regimes, simulated or in the lab."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
+from fairhose.allocation.answer import SOLVERS
 from fairhose.allocation.solve import warm_up
 from fairhose.controller.inference import solved_by
 from fairhose.controller.loop import Policy
-from fairhose.controller.routing.steering import Findings, Review, Steering, at_once
+from fairhose.controller.routing.steering import Steering
 from fairhose.errors import InputError, UnavailableError
 from fairhose.formats.document import unknown
-from fairhose.models.solvers import SOLVERS, load_solver
+from fairhose.models.solvers import load_solver
 from fairhose.simulator.fluid.regimes import REGIMES, Controlled, Oracle, Regime, Static
 from fairhose.simulator.fluid.simulation import Watcher, simulate
-from fairhose.simulator.gate_models import local_models
 from fairhose.simulator.lab.discovery import why_unavailable
 from fairhose.simulator.lab.emulation import emulate, start_lab
 from fairhose.simulator.lab.fit import check_fit
+from fairhose.simulator.local_models import local_models
 from fairhose.simulator.private_server import server_beside
 from fairhose.simulator.record import Record
 from fairhose.simulator.scenario.model import Scenario
@@ -47,16 +45,9 @@ def simulated(scenario: Scenario, regime: str, watch: Watcher | None = None) -> 
     if scenario.reroute and scenario.fabric.topology.planes > 1:
         # The gate's own allocations are not what is being compared, so they use the default.
         models = local_models(Policy(scenario.objective))
-        steering = Steering(models, partial(_timed_review, record), scenario.interval_s)
+        steering = Steering(models, interval_s=scenario.interval_s)
     controlled = Controlled(scenario, record, solved_by(solver), steering)
     return simulate(scenario, controlled, record, watch)
-
-
-def _timed_review(record: Record, review: Review) -> Future[Findings]:
-    began_s = time.perf_counter()
-    found = at_once(review)
-    record.gate_s += time.perf_counter() - began_s
-    return found
 
 
 def lab_regimes(scenario: Scenario, regimes: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairhose.allocation.answer import Allocation
+from fairhose.allocation.answer import DEFAULT_SOLVER, SOLVERS, Allocation
 from fairhose.controller import loop
 from fairhose.controller.demand.estimates import Estimates, Usage
 from fairhose.controller.demand.limits import Limits
@@ -14,7 +14,6 @@ from fairhose.controller.routing.steering import Steering
 from fairhose.fabric.keys import Keys, merged
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Floats, Topology
-from fairhose.models.solvers import DEFAULT_SOLVER, SOLVERS
 from fairhose.simulator.record import Record
 from fairhose.simulator.scenario.model import Scenario
 

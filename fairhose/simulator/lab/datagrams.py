@@ -19,7 +19,7 @@ from fairhose.fabric.marks import Colour, colour_of
 from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.sockets import sockets_in
-from fairhose.simulator.lab.traffic import UDP_HEADER_BYTES, address_of
+from fairhose.simulator.lab.traffic import UDP_HEADER_BYTES, address_of, sleep_until
 
 _SO_TIMESTAMPNS = 35  # the kernel notes when a packet arrived, so reading it can wait
 _TIMESPEC = struct.Struct("ll")
@@ -42,7 +42,7 @@ class Stream:
 
     def delays_ms(self, since_s: float, until_s: float) -> list[float]:
         """Of the packets sent in that span. Waits for the last of them."""
-        time.sleep(max(until_s + _IN_FLIGHT_S - time.monotonic(), 0))
+        sleep_until(until_s + _IN_FLIGHT_S)
         return [ms for sent_s, ms in self.arrived[:] if since_s <= sent_s < until_s]
 
     def received_mbps(self, since_s: float, until_s: float) -> float:

@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from fairhose.errors import UnavailableError
@@ -32,6 +33,8 @@ _PACKAGES = {
 def why_unavailable() -> str | None:
     if sys.platform != "linux":
         return "the lab needs Linux"
+    if not find_spec("mininet"):
+        return "the lab needs the full install, `pip install .`"
     if os.geteuid() != 0:
         return "the lab needs root"
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:

@@ -18,7 +18,7 @@ from fairhose.simulator.fluid.network import FluidNetwork
 from fairhose.simulator.fluid.regimes import Regime
 from fairhose.simulator.fluid.simulation import Watcher, simulate
 from fairhose.simulator.lab.handle import Lab
-from fairhose.simulator.lab.traffic import SAMPLE_S, Ping, Traffic, Transfer
+from fairhose.simulator.lab.traffic import SAMPLE_S, Ping, Traffic, Transfer, sleep_until
 from fairhose.simulator.record import Auditor, Record
 from fairhose.simulator.scenario.model import Event, Move, Scenario
 from fairhose.simulator.scenario.workloads import Offer, Offers
@@ -59,14 +59,14 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
         def read(until_s: float) -> None:
             while unread and unread[0].since_s + step_s + _REPORTED_S <= until_s:
                 step = unread.popleft()
-                _sleep_until(step.since_s + step_s + _REPORTED_S)
+                sleep_until(step.since_s + step_s + _REPORTED_S)
                 reader.read(step, zero_s)
                 if watch:
                     watch(record, step.number)
 
         for number, (events, offer) in enumerate(scenario.timeline(offers)):
             since_s = zero_s + number * step_s
-            _sleep_until(since_s)
+            sleep_until(since_s)
             for event in events:
                 if isinstance(event, Move):
                     fabric = event.applied(fabric)
@@ -74,7 +74,7 @@ def emulate(scenario: Scenario, lab: Lab, record: Record, watch: Watcher | None 
                     changed_links[event.link] = event.mbps
                 changes.append(serial.submit(_apply, lab, event, scenario.fabric_text(fabric)))
             senders.follow(offer)
-            _sleep_until(since_s + step_s / 2)
+            sleep_until(since_s + step_s / 2)
             topology = fabric.topology_with(changed_links)
             unread.append(_Step(number, since_s, offer, topology, pool.submit(lab.status)))
             read(time.monotonic())
@@ -212,7 +212,3 @@ def _apply(lab: Lab, event: Event, fabric_text: str) -> None:
         lab.reload(fabric_text)
     else:
         lab.link(*event.link, up=event.mbps > 0, mbps=event.mbps or None)
-
-
-def _sleep_until(clock_s: float) -> None:
-    time.sleep(max(clock_s - time.monotonic(), 0))

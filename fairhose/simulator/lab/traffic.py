@@ -124,7 +124,7 @@ class Ping:
         self._program = _Program(lab, src, [*words, address_of(lab, dst)], self._take)
 
     def rtts_ms(self, since_s: float, until_s: float) -> list[float]:
-        time.sleep(max(until_s - time.monotonic(), 0))
+        sleep_until(until_s)
         return [rtt for sent_s, _, rtt in list(self.replies) if since_s <= sent_s < until_s]
 
     def lost(self, since_s: float, until_s: float) -> int:
@@ -190,3 +190,8 @@ class Traffic:
 def address_of(lab: Lab, vm: str) -> str:
     fabric = lab.fabric
     return str(fabric.wiring.vms[fabric.vm_index[canonical(vm)]].address.ip)
+
+
+def sleep_until(clock_s: float) -> None:
+    """By `time.monotonic`."""
+    time.sleep(max(clock_s - time.monotonic(), 0))

@@ -160,7 +160,7 @@ def test_a_link_that_comes_back_is_used_again():
     assert [d.cause for d in setting.run(3).decided("applied")] == ["link back"]
 
 
-def test_limits_follow_the_traffic_while_the_gate_sits():
+def test_limits_follow_the_traffic_while_the_gate_works():
     gate = Slow()
     setting = Setting(HEAVY, BOTH_GREEDY, submit=gate).run(5)
     setting.wants = {"a": GREEDY, "b": 1}

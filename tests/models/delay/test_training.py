@@ -9,15 +9,15 @@ import torch
 from safetensors.numpy import load_file
 
 from fairhose.errors import InputError, UnavailableError
-from fairhose.models.delay import loop, shards
-from fairhose.models.delay.loop import TrainingRun
+from fairhose.models.delay import shards
 from fairhose.models.delay.objective import prepare, training_error
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.queuenet import QueueNet
-from fairhose.models.delay.steredeg_graph import SteredegModel
-from fairhose.models.delay.steredeg_training import train_steredeg
 from fairhose.models.delay.storage import load_parameters
 from fairhose.models.delay.training import WEIGHTS_FORMAT, held_out_errors, train_default
+from fairhose.models.delay.training_loop import TrainingRun
+from fairhose.models.steredeg.graph import SteredegModel
+from fairhose.models.steredeg.training import train_steredeg
 from tests.models.loopback import on_loopback_alone
 
 
@@ -59,7 +59,7 @@ def test_training_learns_and_resumes_exactly(run, monkeypatch):
 
     (run.folder / "default.checkpoint").unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_REPORT_EVERY_S", 0)
+        patch.setattr(training_loop, "_REPORT_EVERY_S", 0)
         with pytest.raises(KeyboardInterrupt):
             train_default(replace(run, report=interrupt), resumed)
     with pytest.raises(InputError, match=r"belongs to a run with .*steps=30"):
@@ -93,7 +93,7 @@ def test_two_processes_share_their_gradients(run):
 
 def test_a_file_that_takes_the_checkpoints_place_is_kept(run, monkeypatch):
     checkpoint = run.folder / "default.checkpoint"
-    monkeypatch.setattr(loop, "_REPORT_EVERY_S", 0)
+    monkeypatch.setattr(training_loop, "_REPORT_EVERY_S", 0)
 
     def take_its_place(line):
         if "step 1 of" in line:

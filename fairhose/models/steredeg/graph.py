@@ -9,14 +9,14 @@ from torch_geometric.data import HeteroData
 
 from fairhose.errors import InputError
 from fairhose.models.delay.random_networks import CHALLENGE_RATES, CLOCK_PROFILES, DRR_PROFILES
-from fairhose.models.delay.steredeg import ENSEMBLES, SERVICE_KINDS, Steredeg, harmonic_mean
 from fairhose.models.delay.storage import load_parameters, read_notes
+from fairhose.models.steredeg.network import ENSEMBLES, SERVICE_KINDS, Steredeg, harmonic_mean
 from fairhose.queueing.network import Ints, Scheduler, Source
 from fairhose.queueing.prediction import Prediction
 from fairhose.queueing.sample import Sample
 
 WEIGHTS_FORMAT = "fairhose-steredeg-1"
-SHIPPED_WEIGHTS = Path(__file__).with_name("steredeg.safetensors")
+SHIPPED_WEIGHTS = Path(__file__).with_name("weights.safetensors")
 MAX_PATH_STEPS = 2_000_000  # paths times the longest one: the GRUs pad to that
 
 # The mean and deviation of each continuous feature over the training networks.

@@ -8,9 +8,9 @@ import torch
 from torch_geometric.data import Batch
 
 from fairhose.errors import InputError
-from fairhose.models.delay.steredeg import ENSEMBLES, Convolution, Steredeg, parameter_count
-from fairhose.models.delay.steredeg_graph import SteredegModel, bipartite
-from fairhose.models.delay.steredeg_training import cyclic_rate
+from fairhose.models.steredeg.graph import SteredegModel, bipartite
+from fairhose.models.steredeg.network import ENSEMBLES, Convolution, Steredeg, parameter_count
+from fairhose.models.steredeg.training import cyclic_rate
 from fairhose.queueing.network import Flows, Network, Scheduler
 from fairhose.queueing.sample import Sample
 

@@ -12,18 +12,24 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, HeteroData
 
 from fairhose.errors import InputError
-from fairhose.models.delay.loop import TrainingRun, check_checkpoints, fit, gather_data, joining
 from fairhose.models.delay.random_networks import CHALLENGE_CAP, FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
-from fairhose.models.delay.steredeg import (
+from fairhose.models.delay.storage import encode_parameters
+from fairhose.models.delay.training_loop import (
+    TrainingRun,
+    check_checkpoints,
+    fit,
+    gather_data,
+    joining,
+)
+from fairhose.models.steredeg.graph import WEIGHTS_FORMAT, bipartite
+from fairhose.models.steredeg.network import (
     ENSEMBLES,
     PAPER_PARAMETERS,
     SERVICE_KINDS,
     Steredeg,
     parameter_count,
 )
-from fairhose.models.delay.steredeg_graph import WEIGHTS_FORMAT, bipartite
-from fairhose.models.delay.storage import encode_parameters
 from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Flows, Ints, Network, Scheduler
 from fairhose.queueing.sample import Sample

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+from fairhose.allocation.answer import DEFAULT_SOLVER
 from fairhose.controller.inference import solved_by
 from fairhose.controller.loop import Policy
 from fairhose.controller.routing.gate.evaluation import Models
-from fairhose.models.solvers import DEFAULT_SOLVER, load_solver
+from fairhose.models.solvers import load_solver
 from fairhose.queueing.network import Flows, Network
 from fairhose.queueing.prediction import Prediction
 

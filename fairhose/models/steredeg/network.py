@@ -76,7 +76,7 @@ class Convolution(MessagePassing):
 
 
 class Steredeg(nn.Module):
-    """Predicts log(delay + 1) for each path of a graph from `steredeg_graph.bipartite`."""
+    """Predicts log(delay + 1) for each path of a graph from `graph.bipartite`."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
