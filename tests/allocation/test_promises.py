@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairhose.allocation.problem import OBJECTIVES, build_problem
+from fairhose.allocation.answer import OBJECTIVES, SOLVERS
+from fairhose.allocation.problem import build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import allocate, settle
 from fairhose.fabric.generate import mixed_sample, paper_sample
 from fairhose.models.prices.rule import SHAPES, LearnedRule
-from fairhose.models.solvers import SOLVERS, load_solver
+from fairhose.models.solvers import load_solver
 from tests.allocation.oracle import assert_promises
 from tests.allocation.shapes import named, small_samples
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fairhose.allocation.answer import OBJECTIVES
 from fairhose.allocation.lp import solve_lp
-from fairhose.allocation.problem import OBJECTIVES, build_problem
+from fairhose.allocation.problem import build_problem
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import allocate
 from fairhose.errors import InputError
@@ -183,13 +184,13 @@ def test_too_many_pairs_are_refused_unread():
 def test_after_the_warm_up_no_call_waits_for_a_kernel():
     script = """
 from numba.core import event
-from fairhose.allocation import solve, problem
+from fairhose.allocation import answer, problem, solve
 from fairhose.fabric.generate import mixed_sample
 from fairhose.models.solvers import load_solver
 solve.warm_up(gnn := load_solver("gnn"))
 with event.install_recorder("numba:compiler_lock") as compiling:
     for s in map(mixed_sample, range(15), [500] * 15):
-        for objective in problem.OBJECTIVES:
+        for objective in answer.OBJECTIVES:
             gnn(problem.build_problem(s.topology, s.demands, s.routes), objective, None, 9)
 assert not compiling.buffer
 """
