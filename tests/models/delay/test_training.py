@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import load_file
 
 from fairhose.errors import InputError, UnavailableError
-from fairhose.models.delay import shards
+from fairhose.models.delay import shards, training_loop
 from fairhose.models.delay.objective import prepare, training_error
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.queuenet import QueueNet
@@ -43,6 +43,7 @@ def test_a_shard_depends_on_its_name_alone(data):
     assert second == shards.encode_shard(("train", 1))
 
 
+@pytest.mark.slow
 def test_training_learns_and_resumes_exactly(run, monkeypatch):
     unbroken, resumed = run.folder / "unbroken", run.folder / "resumed"
     train_default(run, unbroken)
@@ -71,6 +72,7 @@ def test_training_learns_and_resumes_exactly(run, monkeypatch):
         np.testing.assert_array_equal(load_file(resumed)[name], values)
 
 
+@pytest.mark.slow
 def test_two_processes_share_their_gradients(run):
     """They take one shard each, so the step's momentum points along the sum over both."""
     on_loopback_alone(
