@@ -40,8 +40,8 @@ endif
 	touch $@
 
 # What a host or a client installs. It holds a copy of the source, so it follows every change.
-.venv-light/ready: light/pyproject.toml light/setup.py pyproject.toml setup.py \
-    $(SOURCE) $(COMPILED) | .venv/ready
+.venv-light/ready: light/pyproject.toml light/setup.py setup.py $(SOURCE) $(COMPILED) \
+    | .venv/ready
 	$(BIN)/python -m venv --clear .venv-light
 	.venv-light/bin/pip install --quiet ./light
 	touch $@

@@ -1,7 +1,6 @@
-"""Takes the version and the compile step from the full project, and writes nothing to its tree."""
+"""Takes the compile step from the full project, and writes nothing to its tree."""
 
 import runpy
-import tomllib
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +20,6 @@ class CopyAndCompile(build_py):
 
 with TemporaryDirectory() as folder:  # a build folder that is used again keeps deleted modules
     setup(
-        version=tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"],
         cmdclass={"build_py": CopyAndCompile},
         options={"build": {"build_base": folder}, "egg_info": {"egg_base": folder}},
     )

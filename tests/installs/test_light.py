@@ -3,11 +3,11 @@
 import json
 import os
 import subprocess
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
+from fairhose import __version__
 from fairhose.server.hosting import serving
 from tests.installs.light import LIGHT
 
@@ -59,7 +59,7 @@ def test_it_has_no(heavy):
 
 def test_it_runs_its_own_copy_and_knows_the_version():
     assert str(LIGHT) in run("python", "-c", "import fairhose; print(fairhose.__file__)")
-    assert run("fairhose", "--version") == f"fairhose {version('fairhose')}\n"
+    assert run("fairhose", "--version") == f"fairhose {__version__}\n"
 
 
 def test_the_client_gets_rates_and_delays_from_a_full_server(target):

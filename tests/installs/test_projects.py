@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from fairhose import __version__
+
 ROOT = Path(__file__).parents[2]
 FULL, LIGHT = (tomllib.loads((ROOT / at / "pyproject.toml").read_text()) for at in (".", "light"))
 
@@ -72,7 +74,7 @@ def test_a_wheel_has_what_is_compiled_and_nothing_left_from_before(checkout, tmp
         left.parent.mkdir(parents=True)
         left.touch()
     wheel, files = wheel_of(checkout / at, tmp_path / "wheels")
-    assert wheel == f"{name}-{FULL['project']['version']}-py3-none-any.whl"
+    assert wheel == f"{name}-{__version__}-py3-none-any.whl"
     assert_whole(files, checkout)
     assert any(file.endswith(".safetensors") for file in files) == (name == "fairhose")
 
