@@ -64,6 +64,7 @@ def test_a_name_loads_only_what_it_needs():
     assert HEAVY & loaded_by("from fairhose import allocate, simulate") <= {"numba", "scipy"}
 
 
+@pytest.mark.slow
 def test_the_import_paths_of_earlier_releases_work():
     assert "fairhose.controller.ryu.plugin" in loaded_by(EARLIER_PATHS)
 

@@ -40,6 +40,7 @@ def assert_good(referee, folder):
         assert all(figures[name] >= least[name] for name in least), figures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hosts", "vms", "tenants", "oversubscription"),
     [(32, 4, 6, 1), (32, 4, 6, 3), (24, 16, 1, 2), (288, 16, 50, 2)],

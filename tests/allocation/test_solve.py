@@ -181,6 +181,7 @@ def test_too_many_pairs_are_refused_unread():
         build_problem(named(SHARED).topology, Demands(endless, endless, endless))
 
 
+@pytest.mark.slow
 def test_after_the_warm_up_no_call_waits_for_a_kernel():
     script = """
 from numba.core import event

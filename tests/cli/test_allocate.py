@@ -24,6 +24,7 @@ def test_rates_go_to_stdout_and_the_summary_to_stderr(fairhose):
     assert "3 pairs get 40.0 of 67.5 Mbit/s" in printed.err
 
 
+@pytest.mark.slow
 def test_a_server_gives_the_same_rates_and_stops_on_sigterm(fairhose):
     command = [sys.executable, "-m", "fairhose", "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -9,6 +9,7 @@ import pytest
 FABRIC = Path(__file__).parents[2] / "examples/fabric.yaml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

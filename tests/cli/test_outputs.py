@@ -172,6 +172,7 @@ def test_a_signal_that_comes_twice_does_not_stop_the_saving(fairhose, tmp_path, 
     assert column(tmp_path / "runs-unfinished.csv", "solver") == ["greedy"] * 2
 
 
+@pytest.mark.slow
 def test_sigterm_saves_a_sweeps_results_and_ends_its_busy_workers(tmp_path):
     command = ["sweep", NOISY, "--vary=duration=99000s,20s,99001s", "--processes=2", "--out=."]
     with subprocess.Popen(

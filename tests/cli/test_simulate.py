@@ -66,6 +66,7 @@ def test_the_report_and_its_tables_tell_one_story(fairhose, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_and_three_tiers_keep_their_guarantees(fairhose, tmp_path):
     def run(seed, name):
         changes = (f"--set={each}" for each in (f"seed={seed}", "reroute=no", "charge_solver=no"))
@@ -151,6 +152,7 @@ def test_a_sweep_of_several_files_says_which_lacks_a_key(fairhose):
     assert f"{NOISY}: --vary workloads.flood.nothing.x=1: unknown key 'nothing'" in error
 
 
+@pytest.mark.slow
 def test_a_sweep_is_the_same_here_and_on_two_dask_workers(fairhose, tmp_path):
     fairhose(*SWEEP, "--processes=2", "--out", tmp_path / "here")
     here = rows(tmp_path / "here/sweep.csv", without="solve_ms")

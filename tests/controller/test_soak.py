@@ -80,6 +80,7 @@ def judge_installed(world):
                 assert 0.95 <= switch.meters[limited[pair].meter].kbps / 1e3 / mbps <= 1.21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("enforce", "intervals"), [("both", 10_000), ("meters", 1000), ("shapers", 1000)]
 )
@@ -99,12 +100,14 @@ def test_no_promise_breaks_and_the_installed_state_converges(tmp_path, enforce, 
     assert judged > intervals / 4
 
 
+@pytest.mark.slow
 def test_green_never_overbooks_a_link_or_a_minimum():
     audit = green_soak(10_000, seed=1)
     assert audit.overbooked == []
     assert audit.counts["full links"] > 100
 
 
+@pytest.mark.slow
 def test_it_would_if_grants_changed_hands_in_one_step(monkeypatch):
     monkeypatch.setattr(dataplane_module, "safe_grants", lambda _, keys, wanted, *held: wanted)
     assert green_soak(1000, seed=1).overbooked

@@ -55,6 +55,7 @@ def start_controller(stack, folder):
     return remote
 
 
+@pytest.mark.slow
 def test_a_drain_is_on_disk_before_it_is_made_and_outlives_a_reboot(folder):
     with ExitStack() as stack:
         remote = start_controller(stack, folder)

@@ -137,6 +137,7 @@ def test_just_that_is_admitted_which_fits_under_the_worst_traffic(seed):
     assert allocate(build_problem(oversold.topology, demands), "fair").shortfall_mbps > 0
 
 
+@pytest.mark.slow
 @seeded
 @given(seeds, st.booleans(), st.booleans())
 @example(1022, False, True)  # spreading the routes of one switch overloads another

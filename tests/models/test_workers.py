@@ -103,6 +103,7 @@ def test_no_jobs_and_no_processes():
         list(run_jobs(abs, [1], processes=0))
 
 
+@pytest.mark.slow
 def test_two_dask_workers_make_the_same_training_data(tmp_path):
     pytest.importorskip("distributed")
     (tmp_path / "cluster.py").write_text(ON_A_CLUSTER)

@@ -108,6 +108,7 @@ def private_server(**options):
     assert not guards(os.getpid())
 
 
+@pytest.mark.slow
 def test_quick_calls_are_answered_while_slow_ones_fill_their_queue():
     with private_server(workers=1) as (channel, client):
         data = request(LARGE_LP, "lp")
@@ -135,6 +136,7 @@ def test_quick_calls_are_answered_while_slow_ones_fill_their_queue():
         until(lambda: gone(pids, folder))
 
 
+@pytest.mark.slow
 def test_a_worker_is_kept_until_a_deadline_passes_during_its_work():
     with private_server() as (channel, _):
         data = request(TINY, "lp")
@@ -148,6 +150,7 @@ def test_a_worker_is_kept_until_a_deadline_passes_during_its_work():
         until(lambda: start(channel, data, timeout=0.3).exception() and gone({pid}, folder))
 
 
+@pytest.mark.slow
 def test_the_death_of_cbc_or_a_worker_aborts_only_its_call():
     with private_server() as (channel, _):
         call = start(channel, request(LARGE_LP, "lp"))
@@ -166,6 +169,7 @@ def test_the_death_of_cbc_or_a_worker_aborts_only_its_call():
         assert start(channel, request(TINY, "gnn")).code() == grpc.StatusCode.OK
 
 
+@pytest.mark.slow
 def test_workers_answer_as_the_server_would_and_end_when_idle(tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "_QUICK_S", -1)
     monkeypatch.setattr(dispatch, "_MEDIUM_S", -1)
@@ -188,6 +192,7 @@ def test_workers_answer_as_the_server_would_and_end_when_idle(tmp_path, monkeypa
         until(lambda: gone({pid}, folder))
 
 
+@pytest.mark.slow
 def test_large_requests_share_the_budget_and_end_with_the_server(monkeypatch):
     monkeypatch.setattr(hosting, "_GRACE_S", 0)
     method, huge = f"/{delay.SERVICE}/PredictDelay", sparse_sample(288, 250_000, 0)
@@ -246,6 +251,7 @@ def test_stalled_uploads_hold_up_no_caller_that_announces_its_size():
         assert {call.code() for call in calls} == {grpc.StatusCode.INVALID_ARGUMENT}
 
 
+@pytest.mark.slow
 def test_no_process_or_file_outlives_a_killed_server():
     command = [sys.executable, "-m", "fairhose", "serve", "--listen", "127.0.0.1:0", "--workers=1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

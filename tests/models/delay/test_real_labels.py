@@ -28,6 +28,7 @@ def test_default_model(name, most):
     assert not scores.outside
 
 
+@pytest.mark.slow
 def test_simulator():
     """Three samples cannot hold the mean to 0.9%: the first alone is 1.9% off."""
     samples = islice(labelled_samples(DATA / "2020-gbn", []), 0, 100, 45)

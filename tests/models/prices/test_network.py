@@ -88,6 +88,7 @@ def test_finished_weights_are_replaced_only_when_training_ends(tmp_path, monkeyp
     assert [*tmp_path.glob("w*")] == [out]
 
 
+@pytest.mark.slow
 def test_torchrun_learns_from_the_problems_of_both_processes(tmp_path):
     on_loopback_alone(
         *("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"),
