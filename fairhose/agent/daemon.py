@@ -27,7 +27,7 @@ def run_agent(
     path: Path, host: str, address: str | None, tls: transport.Tls | None, allow_insecure: bool
 ) -> None:
     fabric = load_fabric(path)
-    shapers = HostShapers(vms_of(fabric, host))
+    vms = vms_of(fabric, host)
     if address is None:
         RUN_DIR.mkdir(mode=0o700, exist_ok=True)
         address = agent_socket(host)
@@ -35,8 +35,9 @@ def run_agent(
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     server = transport.new_server(workers=4, max_message_bytes=16 * 2**20)
-    add_AgentServicer_to_server(AgentService(shapers), server)
     target = transport.listen(server, address, tls, allow_insecure, "any user could set shapers")
+    shapers = HostShapers(vms)  # only now, so that an agent that may not listen touches nothing
+    add_AgentServicer_to_server(AgentService(shapers), server)
     server.start()
     log.info("agent started", extra={"host": host, "listen": target})
     for look in itertools.count(1):

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from fairhose.formats.document import parse_document
 from fairhose.simulator.scenario.files import scenario_from
+from tests import public_data
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples" / "scenarios"
-TRACE = ROOT.parent / "shared" / "data" / "facebook-pods" / "pod_b_1.hist"
+TRACE = public_data.FOLDER / "facebook-pods" / "pod_b_1.hist"
 
 # gold and bronze cross one link of 20 Mbit/s.
 BOTTLENECK = """

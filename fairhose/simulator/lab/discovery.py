@@ -34,7 +34,7 @@ def why_unavailable() -> str | None:
     if sys.platform != "linux":
         return "the lab needs Linux"
     if not find_spec("mininet"):
-        return "the lab needs the full install, `pip install .`"
+        return "mininet is not installed; the lab needs the full install, `pip install .`"
     if os.geteuid() != 0:
         return "the lab needs root"
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:

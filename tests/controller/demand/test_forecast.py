@@ -8,7 +8,7 @@ from fairhose.controller.demand.forecast import Forecast
 from fairhose.simulator.scenario.traces import load_matrices
 from tests.simulator.scenes import TRACE
 
-SMOOTH_TRACE = TRACE.parents[2] / "geant/geant_7.hist"
+SMOOTH_TRACE = TRACE.parents[1] / "geant/geant_7.hist"
 
 
 def after(rates):
