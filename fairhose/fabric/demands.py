@@ -40,10 +40,7 @@ def load_demands(path: Path | str, fabric: Fabric) -> Demands:
     table = Table(path, ("src", "dst", "demand_mbps"))
     ends, lines, mbps = array("i"), array("i"), array("d")
     for src, dst, demand in table:
-        try:
-            ends.extend(pair_of(fabric, src, dst))
-        except InputError as error:
-            raise table.error(str(error)) from None
+        ends.extend(table.parsed(pair_of, fabric, src, dst))
         mbps.append(table.amount(demand, "demand_mbps"))
         lines.append(table.line)
     senders, receivers = np.array(ends, np.int32).reshape(-1, 2).T.copy()

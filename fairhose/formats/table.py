@@ -4,13 +4,16 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from fairhose.errors import InputError
 from fairhose.formats.text import canonical, read_text
 
 MAX_FILE_MIB = 512
+
+T = TypeVar("T")
 
 _TITLE_LINES = 20  # that may stand above the header
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
@@ -69,6 +72,13 @@ class Table:
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.path}:{self.line}: {cause}")
+
+    def parsed(self, parse: Callable[..., T], *arguments: object) -> T:
+        """Calls `parse`, and gives its InputError this row's place."""
+        try:
+            return parse(*arguments)
+        except InputError as error:
+            raise self.error(str(error)) from None
 
     def __iter__(self) -> Iterator[list[str]]:
         rows = self.rows()

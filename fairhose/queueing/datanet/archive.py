@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from fairhose.errors import InputError
+from fairhose.errors import InputError, errors_at
 
 MAX_EXPANDED_MIB = 512
 MAX_SIDE_FILE_MIB = 16  # a graph, a routing or a list of link rates
@@ -27,7 +27,7 @@ class _Expansion(gzip.GzipFile):
 
 
 def find_archives(folder: Path, seen: set[Path]) -> list[Path]:
-    """Those of the data set in a folder, or else of the data sets below it, in name order."""
+    """The archives of the data set in a folder, or else of those below it, in name order."""
     if folder.resolve() in seen:
         return []
     seen.add(folder.resolve())
@@ -45,8 +45,8 @@ def read_archive(path: Path, wanted: Collection[str]) -> dict[str, list[bytes]]:
     """The lines of each wanted file that the archive holds, without blank lines at the end."""
     found: dict[str, list[bytes]] = {}
     try:
-        with _Expansion(path) as stream, tarfile.TarFile(fileobj=stream) as archive:
-            for count, member in enumerate(archive):
+        with errors_at(path), _Expansion(path) as stream, tarfile.TarFile(fileobj=stream) as tar:
+            for count, member in enumerate(tar):
                 if count >= _MAX_MEMBERS:
                     raise InputError(f"it has more than {_MAX_MEMBERS} members")
                 end = member.offset_data + member.size
@@ -63,8 +63,6 @@ def read_archive(path: Path, wanted: Collection[str]) -> dict[str, list[bytes]]:
             while padding := stream.read(tarfile.BLOCKSIZE):
                 if any(padding):
                     raise tarfile.ReadError("a file's header cannot be read")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     except EOFError:
         raise InputError(f"{path}: the archive is damaged (cut off); download it again") from None
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error) as error:

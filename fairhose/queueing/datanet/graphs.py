@@ -162,12 +162,8 @@ def _port_matrix(lines: list[str], graph: Graph) -> Router:
     rows = [[port.strip() for port in line.rstrip(",").split(",")] for line in lines]
     if len(rows) != graph.nodes or any(len(row) != graph.nodes for row in rows):
         raise InputError(f"expected {graph.nodes} lines of {graph.nodes} ports")
-    exits = {
-        (tail, str(port)): (link, head)
-        for link, ((tail, head), port) in enumerate(
-            zip(graph.link_ends.tolist(), graph.link_ports, strict=True)
-        )
-    }
+    links_out = enumerate(zip(graph.link_ends.tolist(), graph.link_ports, strict=True))
+    exits = {(tail, str(port)): (link, head) for link, ((tail, head), port) in links_out}
 
     def links(src: int, dst: int) -> list[int]:
         path, visited, node = [], set(), src

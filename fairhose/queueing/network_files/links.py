@@ -9,15 +9,8 @@ import networkx as nx
 
 from fairhose.errors import InputError
 from fairhose.queueing.network import MAX_CLASSES, Network, Scheduler
-from fairhose.queueing.network_files.attributes import (
-    DELAY,
-    RATE,
-    Attributes,
-    about_link,
-    choice,
-    misspelt,
-    number,
-)
+from fairhose.queueing.network_files import attributes
+from fairhose.queueing.network_files.attributes import DELAY, RATE, Attributes
 from fairhose.queueing.network_files.propagation import link_delays
 from fairhose.queueing.network_files.rates import link_rates
 
@@ -41,11 +34,11 @@ def build_network(
     graph.remove_edges_from(list(nx.selfloop_edges(graph, keys=True)))
     if not graph.number_of_edges():
         raise InputError("the graph has no links")
-    _tidy_attributes([graph.graph, *(attributes for *_, attributes in graph.edges(data=True))])
+    _tidy_attributes([graph.graph, *(own for *_, own in graph.edges(data=True))])
     rates, delays = link_rates(graph, default_bps, notes), link_delays(graph, notes)
     between = defaultdict(list)
     for (tail, head, own), rate, delay in zip(graph.edges(data=True), rates, delays, strict=True):
-        with about_link(tail, head):
+        with attributes.about_link(tail, head):
             queues = _queues(_QUEUE_DEFAULTS | graph.graph | own, classes)
         between[tail, head].append(queues | {"rate_bps": rate, "propagation_s": delay})
     if parallel := {ends: members for ends, members in between.items() if len(members) > 1}:
@@ -62,13 +55,13 @@ def build_network(
 
 def _tidy_attributes(holders: list[dict[str, Any]]) -> None:
     """Drops empty values, and refuses a misspelt name."""
-    for attributes in holders:
-        for name in [name for name, value in attributes.items() if value in (None, "")]:
-            del attributes[name]
+    for holder in holders:
+        for name in [name for name, value in holder.items() if value in (None, "")]:
+            del holder[name]
     for names in dict.fromkeys(map(tuple, holders)):
         absent = [name for name in _KNOWN_NAMES if name not in names]
         for name in names:
-            if not _is_expected(name) and (typo := misspelt(name, absent)):
+            if not _is_expected(name) and (typo := attributes.misspelt(name, absent)):
                 raise InputError(typo)
 
 
@@ -101,13 +94,13 @@ def _parallel_note(parallel: dict[tuple[str, str], list[_Link]]) -> str:
 
 def _queues(given: Attributes, classes: int) -> _Link:
     def amount(name: str, least: float = 0) -> float:
-        return math.inf if given[name] is None else number(name, given[name], least)
+        return math.inf if given[name] is None else attributes.number(name, given[name], least)
 
-    scheduler = choice(Scheduler, "scheduler", str(given["scheduler"]))
+    scheduler = attributes.choice(Scheduler, "scheduler", str(given["scheduler"]))
     weights = [1.0] * classes
     if given["weights"] is not None and scheduler not in (Scheduler.FIFO, Scheduler.PRIORITY):
         items = re.split(r"[\s,;:]+", str(given["weights"]).strip("[] "))
-        weights = [number("weights", item, 1e-9) for item in items]
+        weights = [attributes.number("weights", item, 1e-9) for item in items]
         if not classes <= len(weights) <= MAX_CLASSES:
             raise InputError(f"{len(weights)} weights; it needs {classes} to {MAX_CLASSES}")
     no_limit = given["buffer_packets"] is None and given["buffer_bytes"] is None

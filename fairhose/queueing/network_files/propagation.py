@@ -8,15 +8,8 @@ from scipy.sparse.linalg import spsolve
 
 from fairhose.errors import InputError
 from fairhose.queueing.network import Floats
-from fairhose.queueing.network_files.attributes import (
-    DELAY,
-    LENGTH,
-    ROUND_TRIP,
-    Attributes,
-    Stated,
-    about_link,
-    unknown_unit,
-)
+from fairhose.queueing.network_files import attributes
+from fairhose.queueing.network_files.attributes import Attributes, Stated
 
 FIBRE_KM_PER_S = 200_000
 EARTH_RADIUS_KM = 6371
@@ -31,10 +24,10 @@ def link_delays(graph: nx.MultiGraph, notes: list[str]) -> list[float]:
     unread_on_graph: set[str] = set()
     graph_wide = _stated(graph.graph, {}, unread_on_graph)
     stated, unread = [], []
-    for tail, head, attributes in graph.edges(data=True):
+    for tail, head, link in graph.edges(data=True):
         unread.append(set(unread_on_graph))
-        with about_link(tail, head):
-            stated.append(_stated(attributes, graph.graph, unread[-1]) or graph_wide)
+        with attributes.about_link(tail, head):
+            stated.append(_stated(link, graph.graph, unread[-1]) or graph_wide)
     known = {} if all(stated) else _coordinates(graph, notes)
     points = known | _estimated_points(graph, known)
     delays = []
@@ -44,8 +37,8 @@ def link_delays(graph: nx.MultiGraph, notes: list[str]) -> list[float]:
             km = _great_circle_km(points[tail], points[head])
             delay = Stated(f"{source} {_IN_FIBRE}", km / FIBRE_KM_PER_S)
         if not delay and names:
-            with about_link(tail, head):
-                raise InputError(unknown_unit(names, _EXAMPLE))
+            with attributes.about_link(tail, head):
+                raise InputError(attributes.unknown_unit(names, _EXAMPLE))
         delays.append(delay)
     notes.append(_sources(delays))
     if guessed := [node for node in graph if node in points and node not in known]:
@@ -55,16 +48,16 @@ def link_delays(graph: nx.MultiGraph, notes: list[str]) -> list[float]:
             "neighbours, so delays through them may be too low"
         )
     if any(unread):
-        notes.append(f"not used: {unknown_unit(set().union(*unread), _EXAMPLE)}")
+        notes.append(f"not used: {attributes.unknown_unit(set().union(*unread), _EXAMPLE)}")
     return [delay.value if delay else 0.0 for delay in delays]
 
 
-def _stated(attributes: Attributes, graph: Attributes, unread: set[str]) -> Stated | None:
-    if delay := DELAY.read(attributes, graph, unread):
+def _stated(link: Attributes, graph: Attributes, unread: set[str]) -> Stated | None:
+    if delay := attributes.DELAY.read(link, graph, unread):
         return delay
-    if rtt := ROUND_TRIP.read(attributes, graph, unread):
+    if rtt := attributes.ROUND_TRIP.read(link, graph, unread):
         return Stated(f"half of {rtt.name}", rtt.value / 2)
-    if length := LENGTH.read(attributes, graph, unread):
+    if length := attributes.LENGTH.read(link, graph, unread):
         return Stated(f"{length.name} {_IN_FIBRE}", length.value / FIBRE_KM_PER_S)
     return None
 
@@ -82,8 +75,8 @@ def _sources(delays: list[Stated | None]) -> str:
 def _coordinates(graph: nx.MultiGraph, notes: list[str]) -> dict[str, Floats]:
     """Points on the unit sphere. Positions in a drawing give none."""
     points = {}
-    for node, attributes in graph.nodes(data=True):
-        given = {name.lower(): str(value) for name, value in attributes.items()}
+    for node, own in graph.nodes(data=True):
+        given = {name.lower(): str(value) for name, value in own.items()}
         try:
             lon, lat = (float(next(filter(None, map(given.get, names)), "")) for names in _AXES)
         except ValueError:

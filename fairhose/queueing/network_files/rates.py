@@ -7,15 +7,8 @@ from collections import Counter
 import networkx as nx
 
 from fairhose.errors import InputError
-from fairhose.queueing.network_files.attributes import (
-    PREFIXES,
-    RATE,
-    Attributes,
-    Stated,
-    about_link,
-    number,
-    unknown_unit,
-)
+from fairhose.queueing.network_files import attributes
+from fairhose.queueing.network_files.attributes import RATE, Attributes, Stated, number
 from fairhose.queueing.network_files.sndlib import INSTALLED, LARGEST_MODULE
 
 _DEFAULT = "--default-rate"
@@ -32,11 +25,12 @@ _CARRIER_BPS = {"oc": 51.84e6, "stm": 155.52e6}  # for each unit of the number t
 def link_rates(graph: nx.MultiGraph, default_bps: float | None, notes: list[str]) -> list[float]:
     """In bit/s, in the order of the graph's edges."""
     unread: set[str] = set()
-    graph_wide = RATE.read(graph.graph, {}, unread)
+    default = Stated(_DEFAULT, default_bps) if default_bps else None
+    fallback = RATE.read(graph.graph, {}, unread) or default
     rates = []
-    for tail, head, attributes in graph.edges(data=True):
-        with about_link(tail, head):
-            rates.append(_rate(attributes, graph.graph, graph_wide, default_bps, unread))
+    for tail, head, link in graph.edges(data=True):
+        with attributes.about_link(tail, head):
+            rates.append(_rate(link, graph.graph, fallback, unread))
     sources = Counter(rate.name for rate in rates)
     if set(sources) != {RATE.usual_name}:
         counts = ", ".join(f"{count:,} from {name}" for name, count in sources.most_common())
@@ -44,17 +38,11 @@ def link_rates(graph: nx.MultiGraph, default_bps: float | None, notes: list[str]
     if default_bps and not any(_DEFAULT in name for name in sources):
         notes.append(f"{_DEFAULT} is not used, since the file gives every link a rate")
     if unread:
-        notes.append(f"not used: {unknown_unit(unread, RATE.usual_name)}")
+        notes.append(f"not used: {attributes.unknown_unit(unread, RATE.usual_name)}")
     return [rate.value for rate in rates]
 
 
-def _rate(
-    link: Attributes,
-    graph: Attributes,
-    graph_wide: Stated | None,
-    default_bps: float | None,
-    unread: set[str],
-) -> Stated:
+def _rate(link: Attributes, graph: Attributes, fallback: Stated | None, unread: set[str]) -> Stated:
     if own := RATE.read(_without_blank_speeds(link), graph, unread):
         return own
     if INSTALLED in link:
@@ -63,15 +51,15 @@ def _rate(
     low, high = _range_in(label)
     if low == high:
         return Stated("LinkLabel", low)
-    if other := graph_wide or (Stated(_DEFAULT, default_bps) if default_bps else None):
-        within = min(max(other.value, low), high)
-        moved = Stated(f"the bound in LinkLabel nearest to {other.name}", within)
-        return other if within == other.value else moved
+    if fallback:
+        within = min(max(fallback.value, low), high)
+        moved = Stated(f"the bound in LinkLabel nearest to {fallback.name}", within)
+        return fallback if within == fallback.value else moved
     if LARGEST_MODULE in link:
         mbps = number(LARGEST_MODULE, link[LARGEST_MODULE])
         return Stated(f"the {LARGEST_MODULE} on offer in Mbit/s, as none is installed", mbps * 1e6)
     if unread:
-        raise InputError(unknown_unit(unread, RATE.usual_name))
+        raise InputError(attributes.unknown_unit(unread, RATE.usual_name))
     said = f"LinkLabel {label!r} is not one rate" if label else "it states no rate"
     raise InputError(f"{said}; give {_DEFAULT}, such as 10Gbps, for links without one")
 
@@ -89,7 +77,7 @@ def _range_in(label: str) -> tuple[float, float]:
     """The least and the most bit/s that a label such as `45 Mbps DS-3` or `< 10 Gbps` allows."""
     text = label.lower()
     rates = [
-        float(amount.replace(",", ".")) * PREFIXES[prefix]
+        float(amount.replace(",", ".")) * attributes.PREFIXES[prefix]
         for *amounts, prefix in _SPEED.findall(text)
         for amount in amounts
         if amount

@@ -7,7 +7,6 @@ from pathlib import Path
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
-from fairhose.errors import InputError
 from fairhose.formats.table import Table
 from fairhose.queueing.network import Floats, Ints
 from fairhose.queueing.network_files.nodes import Nodes
@@ -24,20 +23,17 @@ def read_routes(path: Path, nodes: Nodes, link_ends: Ints) -> dict[Pair, list[in
     link_between = {(names[u], names[v]): link for link, (u, v) in enumerate(link_ends.tolist())}
     table, routes = Table(path, ("src", "dst", "path")), {}
     for src, dst, cell in table:
-        try:
-            pair = nodes.position(src), nodes.position(dst)
-            if pair[0] == pair[1]:
-                continue
-            steps = [step.strip() for step in cell.split(">")]
-            route = [nodes.position(step) for step in steps] if len(steps) > 1 else []
-            if not route or (route[0], route[-1]) != pair:
-                wanted = f"{src}>...>{dst}"[:99]
-                raise InputError(f"the path must read {wanted!r}, not {cell[:64]!r}")
-            if pair in routes:
-                raise InputError(f"a second route from {src!r} to {dst!r}")
-            routes[pair] = links_along([names[node] for node in route], link_between)
-        except InputError as error:
-            raise table.error(str(error)) from None
+        pair = table.parsed(nodes.position, src), table.parsed(nodes.position, dst)
+        if pair[0] == pair[1]:
+            continue
+        steps = [step.strip() for step in cell.split(">")]
+        route = [table.parsed(nodes.position, step) for step in steps] if len(steps) > 1 else []
+        if not route or (route[0], route[-1]) != pair:
+            wanted = f"{src}>...>{dst}"[:99]
+            raise table.error(f"the path must read {wanted!r}, not {cell[:64]!r}")
+        if pair in routes:
+            raise table.error(f"a second route from {src!r} to {dst!r}")
+        routes[pair] = table.parsed(links_along, [names[node] for node in route], link_between)
     return routes
 
 

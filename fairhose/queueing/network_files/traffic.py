@@ -108,13 +108,13 @@ def _matrix(table: Table, nodes: Nodes) -> Iterator[StatedFlow]:
         raise table.error("the first row of a matrix must begin with a corner cell, not a node")
     if re.search(r"(?<![a-z])[kgt]?(bps|b/s|bit)|byte", corner.lower()):
         raise table.error(f"a matrix must be in Mbit/s, but its corner says {corner[:64]!r}")
-    receivers, senders = [_node(table, nodes, name) for name in names], set()
+    receivers, senders = [table.parsed(nodes.position, name) for name in names], set()
     if len(set(receivers)) < len(receivers):
         raise table.error("a node has two columns")
     for name, *cells in rows:
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise table.error(f"{len(cells)} rates, but the header has {len(names)} nodes")
-        if (src := _node(table, nodes, name)) in senders:
+        if (src := table.parsed(nodes.position, name)) in senders:
             raise table.error(f"{name!r} has two rows")
         senders.add(src)
         place = f"{table.path}:{table.line}"
@@ -140,7 +140,7 @@ def _listed(
     for cells in table:
         row = dict(zip(table.columns, cells, strict=True))
         row |= {name: row.get(name) or default for name, default in _DEFAULTS.items()}
-        pair = _node(table, nodes, row["src"]), _node(table, nodes, row["dst"])
+        pair = table.parsed(nodes.position, row["src"]), table.parsed(nodes.position, row["dst"])
         if pair[0] != pair[1] or row["rate_mbps"] not in ("", "-"):
             yield _flow(table, pair, row)
 
@@ -151,21 +151,11 @@ def _flow(table: Table, pair: tuple[int, int], row: dict[str, str]) -> StatedFlo
     )
     if kind not in range(MAX_CLASSES):
         raise table.error(f"class {row['class']!r} is not one of 0 to {MAX_CLASSES - 1}")
-    try:
-        source = choice(Source, "source", row["source"])
-    except InputError as error:
-        raise table.error(str(error)) from None
+    source = table.parsed(choice, Source, "source", row["source"])
     if source == Source.ON_OFF and not (on and off):
         raise table.error("an on_off source needs on_ms and off_ms")
     place, sizes = f"{table.path}:{table.line}", _sizes(table, row["packet_bytes"])
     return StatedFlow(place, pair, rate * 1e6, int(kind), source, sizes, on / 1e3, off / 1e3)
-
-
-def _node(table: Table, nodes: Nodes, name: str) -> int:
-    try:
-        return nodes.position(name)
-    except InputError as error:
-        raise table.error(str(error)) from None
 
 
 def _sizes(table: Table, cell: str) -> tuple[tuple[float, float], ...]:

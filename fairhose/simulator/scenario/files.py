@@ -147,9 +147,8 @@ def _fabric_document(document: Node, folder: Path, seed: int) -> tuple[Node, dic
     if inline:
         return replace(document, value=inline), {}
     path = folder / top["fabric_file"].verbatim()
-    return parse_document(
-        top["fabric_file"].parsed(lambda _: read_text(path, MAX_FILE_MIB)), str(path)
-    ), {}
+    text = top["fabric_file"].parsed(lambda _: read_text(path, MAX_FILE_MIB))
+    return parse_document(text, str(path)), {}
 
 
 def _plain(node: Node) -> Any:
@@ -161,9 +160,8 @@ def _plain(node: Node) -> Any:
 def _events(node: Node, fabric: Fabric, last_s: float) -> tuple[Event, ...]:
     if len(node.items()) > MAX_EVENTS:
         raise node.error(f"more than the limit of {MAX_EVENTS:,} events")
-    placed = sorted(
-        ((_event(item, fabric), item) for item in node.items()), key=lambda e: e[0].at_s
-    )
+    placed = [(_event(item, fabric), item) for item in node.items()]
+    placed.sort(key=lambda each: each[0].at_s)
     for event, item in placed:
         if event.at_s > last_s:
             raise item.entries()["at"].error("is after the scenario's last step")
@@ -176,10 +174,8 @@ def _events(node: Node, fabric: Fabric, last_s: float) -> tuple[Event, ...]:
 def _event(node: Node, fabric: Fabric) -> Event:
     if "move" in node.entries():
         keys = node.fields(("at", "move", "to"))
-        vm, host = (
-            keys["move"].choice(fabric.vm_index, "VM"),
-            keys["to"].choice(fabric.hosts, "host"),
-        )
+        vm = keys["move"].choice(fabric.vm_index, "VM")
+        host = keys["to"].choice(fabric.hosts, "host")
         return Move(keys["at"].parsed(parse_seconds), vm, host)
     keys = node.fields(("at", "link", "to"), ("move",))
     names = [item.text() for item in keys["link"].items()]

@@ -24,10 +24,7 @@ def load_series(path: Path, fabric: Fabric) -> tuple[Keys, Series]:
     table = Table(path, ("time_s", "src", "dst", "demand_mbps"))
     vms, lines, numbers = array("i"), array("i"), array("d")
     for time_s, src, dst, demand in table:
-        try:
-            vms.extend(pair_of(fabric, src, dst))
-        except InputError as error:
-            raise table.error(str(error)) from None
+        vms.extend(table.parsed(pair_of, fabric, src, dst))
         numbers.extend((table.amount(time_s, "time_s"), table.amount(demand, "demand_mbps")))
         if numbers[-1] > MAX_MBPS:
             raise table.error(f"demand_mbps {demand!r} is past the limit of {MAX_MBPS:g}")

@@ -84,9 +84,8 @@ class WorkloadReader:
             seed=int(rng.integers(2**62)),
         )
         if kind == "series":
-            pairs, series = keys["series"].parsed(
-                lambda _: load_series(self.folder / keys["series"].verbatim(), self.fabric)
-            )
+            path = self.folder / keys["series"].verbatim()
+            pairs, series = keys["series"].parsed(lambda _: load_series(path, self.fabric))
             if series.times_s[0] >= self.duration_s:
                 cause = f"begins at {series.times_s[0]:.0f} s, after the scenario has ended"
                 raise keys["series"].error(f"{cause}; time_s counts from the workload's start")
@@ -115,12 +114,10 @@ class WorkloadReader:
             if "from" in keys and "to" not in keys and pattern in ("one-to-one", "flood"):
                 receivers = _but(vms, senders)
             if len(senders) and len(receivers):
-                self._count(
-                    workloads.most_pairs(pattern, len(senders), len(receivers), peers), node
-                )
-                parts.append(
-                    pair_keys(*workloads.pairs_of(pattern, senders, receivers, peers, rng))
-                )
+                most = workloads.most_pairs(pattern, len(senders), len(receivers), peers)
+                self._count(most, node)
+                src, dst = workloads.pairs_of(pattern, senders, receivers, peers, rng)
+                parts.append(pair_keys(src, dst))
         if not sum(map(len, parts)):
             raise node.error("has no pair of two different VMs")
         pairs = np.concatenate(parts)
@@ -129,10 +126,9 @@ class WorkloadReader:
         return replace(workload, keys=pairs, mbps=rate / np.bincount(src)[src])
 
     def _replayed(self, workload: Workload, keys: dict[str, Node], rng: Generator) -> Workload:
-        """A tenant's VMs play the trace's nodes in groups, each further one from a random line."""
-        matrices = keys["matrices"].parsed(
-            lambda _: load_matrices(self.folder / keys["matrices"].verbatim())
-        )
+        """Each group of VMs replays the trace. All groups but the first start at a random line."""
+        path = self.folder / keys["matrices"].verbatim()
+        matrices = keys["matrices"].parsed(lambda _: load_matrices(path))
         if "lines" in keys:
             bounds = [item.integer(1, len(matrices)) for item in keys["lines"].items()]
             if len(bounds) != 2 or not matrices[bounds[0] - 1 : bounds[1]].any():
@@ -143,10 +139,8 @@ class WorkloadReader:
         if len(tenants[0]) % side:
             cause = f"has {len(tenants[0])} VMs, but the trace needs a multiple of {side}"
             raise keys["tenant"].error(cause)
-        groups, (row, column) = (
-            np.concatenate(tenants).reshape(-1, side),
-            np.nonzero(matrices.any(0)),
-        )
+        groups = np.concatenate(tenants).reshape(-1, side)
+        row, column = np.nonzero(matrices.any(0))
         self._count(len(groups) * len(row), keys["matrices"])
         first_line = rng.integers(count, size=len(groups), dtype=np.int32)
         first_line[0] = 0
