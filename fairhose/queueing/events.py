@@ -8,17 +8,9 @@ a tournament tree with one leaf per source or link event, whose root is the earl
 import numpy as np
 from numba import njit
 
+from fairhose.queueing import ports
 from fairhose.queueing.network import SHAPER_JITTER, Floats, Ints, Source
-from fairhose.queueing.ports import (
-    NONE,
-    Record,
-    Records,
-    admit,
-    fall_idle,
-    inlined,
-    record_type,
-    take_next,
-)
+from fairhose.queueing.ports import NONE, Record, Records, inlined, record_type
 
 CALENDAR = np.dtype([("due", "f8"), ("leaf", "i8")])
 FLOW = record_type(
@@ -114,7 +106,7 @@ def _send_next(
     now: float,
 ) -> None:
     link = links[index]
-    p = take_next(link, queues, packets)
+    p = ports.take_next(link, queues, packets)
     hop = hops[packets[p].hop]
     hop.served += 1
     hop.wait_sum += now - packets[p].stamp
@@ -188,7 +180,7 @@ def run(
                 if link.waiting:
                     _send_next(links, index, queues, hops, packets, link_calendar, now)
                 else:
-                    fall_idle(link, queues)
+                    ports.fall_idle(link, queues)
                     _schedule(link_calendar, index, np.inf)
                 if p == NONE:
                     continue
@@ -235,7 +227,7 @@ def run(
         else:
             hop = hops[packet.hop]
             hop.arrived += 1
-            if admit(links[hop.link], queues, hop.queue, packets, p, now):
+            if ports.admit(links[hop.link], queues, hop.queue, packets, p, now):
                 if not links[hop.link].busy:
                     _send_next(links, hop.link, queues, hops, packets, link_calendar, now)
                 continue

@@ -131,6 +131,11 @@ class Network:
     def classes(self) -> int:
         return self.queue_of_class.shape[1]
 
+    def queue_of_hop(self, flows: "Flows") -> Ints:
+        """The queue that each hop joins, as an index into a flattened [L, C] table."""
+        position = self.queue_of_class[flows.path_links, flows.traffic_class.repeat(flows.hops)]
+        return flows.path_links * self.classes + position
+
 
 @dataclass(frozen=True, eq=False)
 class Flows:

@@ -127,9 +127,9 @@ def _check_run(
     if tiny.any():
         raise InputError(f"link {tiny.argmax()}: the DRR quantum is under 1/10,000 of a packet")
     bits_a_cycle = flows.rate_bps * (flows.on_s + flows.off_s)
-    blinks = (flows.source == Source.ON_OFF) & (bits_a_cycle < flows.size_moment() / 1e4)
-    if (blinks := blinks & (flows.rate_bps > 0)).any():
-        raise InputError(f"flow {blinks.argmax()}: an on period holds under 1/10,000 of a packet")
+    brief = (flows.source == Source.ON_OFF) & (bits_a_cycle < flows.size_moment() / 1e4)
+    if (brief := brief & (flows.rate_bps > 0)).any():
+        raise InputError(f"flow {brief.argmax()}: an on period holds under 1/10,000 of a packet")
 
 
 def _ports(network: Network) -> tuple[Records, Records]:
@@ -151,8 +151,7 @@ def _ports(network: Network) -> tuple[Records, Records]:
 
 def _hops(network: Network, flows: Flows) -> Records:
     hops = np.zeros(len(flows.path_links), events.HOP)
-    queue = network.queue_of_class[flows.path_links, flows.traffic_class[flows.flow_of_hop]]
-    hops["link"], hops["queue"] = flows.path_links, flows.path_links * network.classes + queue
+    hops["link"], hops["queue"] = flows.path_links, network.queue_of_hop(flows)
     return hops
 
 
@@ -160,9 +159,8 @@ def _senders(network: Network, flows: Flows, delay_cap_s: float) -> Records:
     senders = np.zeros(len(flows), events.FLOW)
     for name in ("rate_bps", "on_s", "off_s", "source", "size_table"):
         senders[name] = getattr(flows, name)
-    on_fraction = np.where(
-        flows.source == Source.ON_OFF, _mean(flows.on_s, flows.on_s + flows.off_s), 1
-    )
+    on_off = flows.source == Source.ON_OFF
+    on_fraction = np.where(on_off, _mean(flows.on_s, flows.on_s + flows.off_s), 1)
     senders["gap_s"] = _mean(flows.size_moment() * on_fraction, flows.rate_bps)
     senders["first_hop"], senders["end_hop"] = flows.path_start[:-1], flows.path_start[1:]
     senders["cap_s"] = delay_cap_s

@@ -100,8 +100,7 @@ def _planes_crossed(
 def _prediction_bytes(network: Network, flows: Flows) -> int:
     """Turns, the distinct steps from one queue to the next, cost five times what hops do."""
     queues, routed = network.share.size, flows.hops > 0
-    position = network.queue_of_class[flows.path_links, flows.traffic_class.repeat(flows.hops)]
-    queue = flows.path_links * network.classes + position
+    queue = network.queue_of_hop(flows)
     before = np.roll(queue, 1)
     before[flows.path_start[:-1][routed]] = queues + flows.source[routed]
     turns = _distinct(queue * (queues + len(Source)) + before)

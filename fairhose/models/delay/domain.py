@@ -1,6 +1,6 @@
 """Whether an input is like the training data, and if not, why.
 
-The limits mirror the ranges in `scenarios`. They are ratios, so they hold in any unit.
+The limits mirror the ranges in `random_networks`. They are ratios, so they hold in any unit.
 """
 
 import numpy as np

@@ -21,7 +21,7 @@ from fairhose.models.delay.theory import (
     backlog,
     compiled,
 )
-from fairhose.queueing.network import Floats, Ints, Scheduler
+from fairhose.queueing.network import Floats, Scheduler
 from fairhose.queueing.ports import Records
 
 Features = NDArray[np.float32]
@@ -35,20 +35,20 @@ _PRIORITY, _DRR = int(Scheduler.PRIORITY), int(Scheduler.DRR)
 
 def queue_features(graph: QueueGraph, state: Estimate) -> Features:
     out = np.empty((len(graph.queues), QUEUE_FEATURES), np.float32)
-    _queues(graph.links, graph.queues, *state[1:3], state.queues, state.links, out)
+    _queues(graph.links, graph.queues, state, out)
     return out
 
 
 def turn_features(graph: QueueGraph, state: Estimate) -> Features:
     """Column 0 is the turn's part of its queue's load."""
     out = np.zeros((len(graph.turn_queue), TURN_FEATURES), np.float32)
-    _turns(graph.links, graph.queues, graph.turn_queue, graph.turn_upstream, *state, out)
+    _turns(graph, state, out)
     return out
 
 
 def hop_features(graph: QueueGraph, state: Estimate) -> Features:
     out = np.empty((len(graph.hop_turn), HOP_FEATURES), np.float32)
-    _hops(graph.links, graph.queues, graph.flows, graph.hop_queue, state.queue_sums, out)
+    _hops(graph, state.queue_sums, out)
     return out
 
 
@@ -66,15 +66,8 @@ def _zoom(value: float, limit: float = 200.0) -> float:
 
 
 @compiled
-def _queues(
-    links: Records,
-    queues: Records,
-    queue_sums: Floats,
-    link_sums: Floats,
-    queue_state: Records,
-    link_state: Records,
-    out: Features,
-) -> None:
+def _queues(links: Records, queues: Records, estimate: Estimate, out: Features) -> None:
+    _, queue_sums, link_sums, _, queue_state, link_state = estimate
     for q, queue in enumerate(queues):
         link, state, port = links[queue.link], queue_state[q], link_state[queue.link]
         own, total = queue_sums[q], link_sums[queue.link]
@@ -166,20 +159,10 @@ def _queues(
 
 
 @compiled
-def _turns(
-    links: Records,
-    queues: Records,
-    turn_queue: Ints,
-    turn_upstream: Ints,
-    turn_sums: Floats,
-    queue_sums: Floats,
-    link_sums: Floats,
-    turn_state: Records,
-    queue_state: Records,
-    link_state: Records,
-    out: Features,
-) -> None:
-    for turn, q in enumerate(turn_queue):
+def _turns(graph: QueueGraph, estimate: Estimate, out: Features) -> None:
+    links, queues, turn_upstream = graph.links, graph.queues, graph.turn_upstream
+    turn_sums, queue_sums, link_sums, turn_state, queue_state, link_state = estimate
+    for turn, q in enumerate(graph.turn_queue):
         own, state, index = turn_sums[turn], turn_state[turn], queues[q].link
         load, link_load = own[LOAD], link_sums[index, LOAD]
         size = load / own[PACKETS]
@@ -222,9 +205,8 @@ def _turns(
 
 
 @compiled
-def _hops(
-    links: Records, queues: Records, flows: Records, hop_queue: Ints, sums: Floats, out: Features
-) -> None:
+def _hops(graph: QueueGraph, sums: Floats, out: Features) -> None:
+    links, queues, flows, hop_queue = graph.links, graph.queues, graph.flows, graph.hop_queue
     first = 0
     for flow in flows:
         spread, slowest = 3 * _log(flow.biased_bits / flow.mean_bits, 0, 4), np.inf

@@ -4,7 +4,7 @@ A turn is the traffic that enters one queue from one upstream queue, or from one
 Only queues that carry a flow exist. Building the graph takes time linear in the hops.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -22,8 +22,7 @@ _SOURCES = len(Source)
 _PROBE_LOAD = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class QueueGraph:
+class QueueGraph(NamedTuple):
     """Queues are sorted by link and then by priority, and turns by queue."""
 
     links: Records
@@ -38,8 +37,7 @@ class QueueGraph:
 
 def build_graph(network: Network, flows: Flows) -> QueueGraph:
     hop_flow = flows.flow_of_hop
-    position = network.queue_of_class[flows.path_links, flows.traffic_class[hop_flow]]
-    hop_slot = flows.path_links * network.classes + position
+    hop_slot = network.queue_of_hop(flows)
     used = np.zeros(network.share.size, dtype=bool)
     used[hop_slot] = True
     slots, hop_queue = np.flatnonzero(used), (used.cumsum() - 1)[hop_slot]

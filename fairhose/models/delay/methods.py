@@ -25,7 +25,7 @@ _WARM_UP = 0.05
 
 @dataclass(frozen=True)
 class Simulator:
-    """A run of the given length, or of so many packets for the average flow, or else a full one."""
+    """A run lasts `duration_s`, or `packets_per_flow` on average, or else is a full run."""
 
     duration_s: float | None = None
     packets_per_flow: float | None = None
@@ -84,7 +84,7 @@ def load_method(name: str, weights: Path | None = None) -> Method:
 def read_samples(
     path: Path, traffic: Path | None, routes: Path | None, default_rate: str | None
 ) -> Iterator[Sample]:
-    """Those of a DataNet folder, or the one of a graph file with its traffic."""
+    """The samples of a DataNet folder, or the one sample of a graph file with its traffic."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():

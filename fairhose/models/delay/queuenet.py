@@ -22,6 +22,8 @@ from fairhose.models.delay import features, theory
 from fairhose.models.delay.graph import QueueGraph, build_graph
 from fairhose.queueing.network import Floats, Flows, Ints, Network
 
+_QUEUE_WIDTH, _TURN_WIDTH, _HOP_WIDTH = 96, 36, 32
+_ROUNDS = 3
 _LEAST_LOSS = 1e-6
 _LONGEST_WAIT = 1e30  # in packet times: far outside the training, but finite in single precision
 _HOPS_AT_ONCE = 8192  # so that a large network's activations stay in the cache
@@ -56,18 +58,18 @@ class Output:
 
 
 class MessageRound(nn.Module):
-    def __init__(self, queue_width: int, turn_width: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        turn_hidden, queue_hidden, message = 4 * turn_width // 3, 4 * queue_width // 3, 24
+        turn_hidden, queue_hidden, message = 4 * _TURN_WIDTH // 3, 4 * _QUEUE_WIDTH // 3, 24
         self.split = [turn_hidden, turn_hidden, message]
-        self.send = nn.Linear(queue_width, sum(self.split))
-        self.turn_in = nn.Linear(features.TURN_FEATURES + turn_width, turn_hidden)
-        self.turn_out = nn.Linear(turn_hidden, turn_width)
-        heard = features.QUEUE_FEATURES + queue_width + turn_width + 2 * message
+        self.send = nn.Linear(_QUEUE_WIDTH, sum(self.split))
+        self.turn_in = nn.Linear(features.TURN_FEATURES + _TURN_WIDTH, turn_hidden)
+        self.turn_out = nn.Linear(turn_hidden, _TURN_WIDTH)
+        heard = features.QUEUE_FEATURES + _QUEUE_WIDTH + _TURN_WIDTH + 2 * message
         self.queue_in = nn.Linear(heard, queue_hidden)
-        self.queue_out = nn.Linear(queue_hidden, queue_width)
-        self.queue_loss = _starting_at_zero(nn.Linear(queue_width, 1))
-        self.turn_loss = _starting_at_zero(nn.Linear(turn_width, 1))
+        self.queue_out = nn.Linear(queue_hidden, _QUEUE_WIDTH)
+        self.queue_loss = _starting_at_zero(nn.Linear(_QUEUE_WIDTH, 1))
+        self.turn_loss = _starting_at_zero(nn.Linear(_TURN_WIDTH, 1))
 
     def forward(
         self, queues: Tensor, turns: Tensor, queue_x: Tensor, turn_x: Tensor, edges: "_Edges"
@@ -90,34 +92,26 @@ class MessageRound(nn.Module):
 
 
 class QueueNet(nn.Module):
-    def __init__(
-        self, queue_width: int = 96, turn_width: int = 36, hop_width: int = 32, rounds: int = 3
-    ) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.sizes = {
-            "queue_width": queue_width,
-            "turn_width": turn_width,
-            "hop_width": hop_width,
-            "rounds": rounds,
-        }
         self.embed = nn.Sequential(
-            nn.Linear(features.QUEUE_FEATURES, queue_width),
+            nn.Linear(features.QUEUE_FEATURES, _QUEUE_WIDTH),
             nn.SiLU(),
-            nn.Linear(queue_width, queue_width),
+            nn.Linear(_QUEUE_WIDTH, _QUEUE_WIDTH),
         )
-        self.rounds = nn.ModuleList(MessageRound(queue_width, turn_width) for _ in range(rounds))
-        self.queue_to_turn = nn.Linear(queue_width, turn_width)
-        self.turn_to_hop = nn.Linear(turn_width, hop_width + 4)
-        self.hop_in = nn.Linear(features.HOP_FEATURES + 4, hop_width)
-        self.hop_out = _starting_at_zero(nn.Linear(hop_width, 2))
-        self.queue_wait = _starting_at_zero(nn.Linear(queue_width, 2))
+        self.rounds = nn.ModuleList(MessageRound() for _ in range(_ROUNDS))
+        self.queue_to_turn = nn.Linear(_QUEUE_WIDTH, _TURN_WIDTH)
+        self.turn_to_hop = nn.Linear(_TURN_WIDTH, _HOP_WIDTH + 4)
+        self.hop_in = nn.Linear(features.HOP_FEATURES + 4, _HOP_WIDTH)
+        self.hop_out = _starting_at_zero(nn.Linear(_HOP_WIDTH, 2))
+        self.queue_wait = _starting_at_zero(nn.Linear(_QUEUE_WIDTH, 2))
 
     def forward(self, problem: ModelInput, delay_cap_s: Floats | float = np.inf) -> Output:
         graph, state = problem.graph, problem.start
         edges = _Edges(graph, self.hop_out.weight.device)
         queue_x = edges.real(features.queue_features(graph, state))
         queues = self.embed(queue_x)
-        turns = queues.new_zeros(len(graph.turn_queue), self.sizes["turn_width"])
+        turns = queues.new_zeros(len(graph.turn_queue), _TURN_WIDTH)
         losses: list[Tensor] = []
         for step in self.rounds:
             if losses:
@@ -150,17 +144,15 @@ class QueueNet(nn.Module):
     ) -> Tensor:
         """[H, 2]: logarithms of the factor on the wait, and of its coefficient of variation."""
         turns = silu(turns + self.queue_to_turn(queues).index_select(0, edges.turn_queue))
-        own, onward, back = self.turn_to_hop(turns).split([self.sizes["hop_width"], 2, 2], dim=1)
+        own, onward, back = self.turn_to_hop(turns).split([_HOP_WIDTH, 2, 2], dim=1)
         neighbours = [
             onward.index_select(0, edges.hop_turn).roll(1, 0) * edges.continues,
             (back.index_select(0, edges.hop_turn) * edges.continues).roll(-1, 0),
         ]
         hops = torch.cat([edges.real(hop_x), *neighbours], dim=1)
+        chunks = zip(hops.split(_HOPS_AT_ONCE), edges.hop_turn.split(_HOPS_AT_ONCE), strict=True)
         corrections = [
-            self.hop_out(silu(self.hop_in(x) + own.index_select(0, turn)))
-            for x, turn in zip(
-                hops.split(_HOPS_AT_ONCE), edges.hop_turn.split(_HOPS_AT_ONCE), strict=True
-            )
+            self.hop_out(silu(self.hop_in(x) + own.index_select(0, turn))) for x, turn in chunks
         ]
         return torch.cat(corrections) + self.queue_wait(queues).index_select(0, edges.hop_queue)
 

@@ -48,7 +48,7 @@ class Scores:
 
 
 def labelled_samples(folder: Path, skipped: list[str]) -> Iterator[Sample]:
-    """Adds those without labels to `skipped`, and refuses a folder that has no others."""
+    """Adds the samples without labels to `skipped`. Refuses a folder that has no others."""
     found = False
     for sample in read_datanet(folder, labels=True):
         if sample.observed is None:

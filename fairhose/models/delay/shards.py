@@ -111,9 +111,9 @@ def make_shard(split: str, number: int) -> Shard:
 def encode_shard(job: tuple[str, int]) -> bytes:
     shard = make_shard(*job)
     arrays = {
-        f"{part}.{field.name}": np.ascontiguousarray(getattr(getattr(shard, part), field.name))
-        for part, kind in _PARTS.items()
-        for field in fields(kind)
+        f"{part}.{name}": np.ascontiguousarray(values)
+        for part, record in vars(shard).items()
+        for name, values in vars(record).items()
     }
     return save({"format_version": np.array([FORMAT_VERSION]), **arrays})
 
@@ -125,12 +125,11 @@ def load_shard(path: Path) -> Shard:
         raise InputError(f"{path}: damaged ({error}); delete it to have it made again") from None
     if list(arrays.get("format_version", [])) != [FORMAT_VERSION]:
         raise InputError(f"{path}: not a shard of format version {FORMAT_VERSION}")
-    return Shard(
-        **{
-            part: kind(**{field.name: arrays[f"{part}.{field.name}"] for field in fields(kind)})
-            for part, kind in _PARTS.items()
-        }
-    )
+    parts = {
+        part: kind(**{field.name: arrays[f"{part}.{field.name}"] for field in fields(kind)})
+        for part, kind in _PARTS.items()
+    }
+    return Shard(**parts)
 
 
 def ensure_shards(

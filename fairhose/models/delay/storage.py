@@ -49,7 +49,7 @@ def save_checkpoint(
 
 
 def steps_taken(path: Path, settings: str) -> int:
-    """By this run's checkpoint, or 0 if there is none. Any other file at `path` is refused."""
+    """The step of this run's checkpoint, or 0 without one. Any other file at `path` is refused."""
     if not os.path.lexists(path):
         return 0
     notes = {}

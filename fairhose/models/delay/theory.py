@@ -56,10 +56,7 @@ def estimate(graph: QueueGraph, turn_loss: Floats) -> Estimate:
         np.zeros(counts[1], QUEUE),
         np.zeros(counts[2], LINK),
     )
-    _sum_flows(graph.flows, graph.hop_turn, turn_loss, state.turn_sums)
-    _sum_turns(graph.links, graph.queues, graph.turn_upstream, turn_loss, *state)
-    _smooth(graph.links, graph.queues, graph.turn_upstream, *state)
-    _solve(graph.links, graph.queues, state.queue_sums, state.link_sums, state.queues)
+    _fill(graph, turn_loss, state)
     return state
 
 
@@ -69,6 +66,14 @@ def settle(graph: QueueGraph) -> Estimate:
     for _ in range(_FIXED_POINT_ROUNDS):
         state = estimate(graph, state.queues["loss"][graph.turn_queue])
     return state
+
+
+@compiled
+def _fill(graph: QueueGraph, turn_loss: Floats, out: Estimate) -> None:
+    _sum_flows(graph.flows, graph.hop_turn, turn_loss, out.turn_sums)
+    _sum_turns(graph, turn_loss, out)
+    _smooth(graph, out)
+    _solve(graph.links, graph.queues, out.queue_sums, out.link_sums, out.queues)
 
 
 @compiled
@@ -110,18 +115,9 @@ def _sum_flows(flows: Records, hop_turn: Ints, turn_loss: Floats, sums: Floats) 
 
 
 @compiled
-def _sum_turns(
-    links: Records,
-    queues: Records,
-    turn_upstream: Ints,
-    turn_loss: Floats,
-    turn_sums: Floats,
-    queue_sums: Floats,
-    link_sums: Floats,
-    _: Records,
-    queue_state: Records,
-    link_state: Records,
-) -> None:
+def _sum_turns(graph: QueueGraph, turn_loss: Floats, out: Estimate) -> None:
+    links, queues, turn_upstream = graph.links, graph.queues, graph.turn_upstream
+    turn_sums, queue_sums, link_sums, _, queue_state, link_state = out
     for q, queue in enumerate(queues):
         for turn in range(queue.first_turn, queue.end_turn):
             carried = turn_sums[turn, LOAD] * (1 - turn_loss[turn]) / links[queue.link].rate_bps
@@ -143,21 +139,13 @@ def _sum_turns(
 
 
 @compiled
-def _smooth(
-    links: Records,
-    queues: Records,
-    turn_upstream: Ints,
-    turn_sums: Floats,
-    queue_sums: Floats,
-    link_sums: Floats,
-    turn_state: Records,
-    queue_state: Records,
-    link_state: Records,
-) -> None:
+def _smooth(graph: QueueGraph, out: Estimate) -> None:
     """A busy link evens out what it passes on, for a next link that takes most of it.
 
     A feed is all the traffic from one link to the next, in whatever queues.
     """
+    links, queues, turn_upstream = graph.links, graph.queues, graph.turn_upstream
+    turn_sums, queue_sums, link_sums, turn_state, queue_state, link_state = out
     feed = np.zeros(len(links))
     for index, link in enumerate(links):
         if link.first_queue == link.end_queue:
