@@ -1,4 +1,4 @@
-"""The peer without prices: one pass over the pairs, those on the least crowded paths first."""
+"""A solver without prices. It fills the pairs in one pass, the least crowded paths first."""
 
 import numpy as np
 

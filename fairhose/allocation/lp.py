@@ -74,9 +74,8 @@ def _solve_with_pulp(
     limits = {}
     for link in np.flatnonzero(np.diff(uses.indptr)):
         row = slice(uses.indptr[link], uses.indptr[link + 1])
-        terms = zip(
-            (extra[pair] for pair in uses.indices[row]), uses.data[row].tolist(), strict=True
-        )
+        variables = (extra[pair] for pair in uses.indices[row])
+        terms = zip(variables, uses.data[row].tolist(), strict=True)
         limits[link] = pulp.LpAffineExpression(terms) <= float(problem.spare[link])
         model += limits[link]
     limit_s = deadline_s if math.isfinite(deadline_s) else None

@@ -57,6 +57,7 @@ class Utility(ABC):
     def __init__(self, residual: Residual) -> None:
         self.residual, self.gap = residual, np.inf
         self._sums = kernels.new_sums(residual.paths)
+        self._floors = float(residual.floor.sum())
         self.target = tolerance_for(len(residual.room), self.small_target_gap, self.target_gap)
 
     @abstractmethod
@@ -81,7 +82,6 @@ class FairUtility(Utility):
         self.scale = weight / (residual.capacity - residual.spare + residual.offered)
         self.widest_unit = 0.35 * weight / residual.capacity  # beyond the link's own price
         self.opening_prices = 0.5 * (weight / residual.capacity - self.scale).clip(0)
-        self._floors = float(residual.floor.sum())
 
     def respond(self, prices: Floats) -> Response:
         c = self.residual
@@ -119,7 +119,6 @@ class ThroughputUtility(Utility):
         self.extra = self._reach.copy()
         self.scale = 1 / residual.mean_fraction
         self.opening_prices = 0.5 * (1 - fits) * self.scale
-        self._floors = float(residual.floor.sum())
         self._bound, self._carried = np.inf, -np.inf
         self._strides = strides()
         self._cut = np.zeros(0, bool)

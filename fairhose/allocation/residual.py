@@ -34,7 +34,7 @@ class Residual:
 def find_residual(problem: Problem) -> Residual:
     spare = np.where(problem.spare > ROUNDING * problem.capacity, problem.spare, 0)
     room, paths = problem.demand - problem.floor, problem.paths
-    sums = _survey(paths, spare, room, problem.weight, kernels.new_sums(paths))
+    sums = _cut_room_and_sum(paths, spare, room, problem.weight, kernels.new_sums(paths))
     congested = sums[:, 0] > spare * (1 + ROUNDING)
     offered, link_weight, link_pairs, squared = np.ascontiguousarray(sums[congested].T)
     return Residual(
@@ -53,7 +53,9 @@ def find_residual(problem: Problem) -> Residual:
 
 
 @kernel
-def _survey(paths: Paths, spare: Floats, room: Floats, weight: Floats, sums: Floats) -> Floats:
+def _cut_room_and_sum(
+    paths: Paths, spare: Floats, room: Floats, weight: Floats, sums: Floats
+) -> Floats:
     """Cuts `room` to each pair's narrowest link. Returns the links' sums that `Residual` holds."""
     head, trunk, tail = paths.head, paths.trunk, paths.tail
     narrowest = kernels.segment_min(paths, spare, True)

@@ -63,13 +63,14 @@ class _Links(NamedTuple):
 
 
 class Pricing:
-    """The links' side of the price rounds."""
+    """The links' side of the price rounds. `earlier` holds the last interval's prices, if any."""
 
     def __init__(
-        self, utility: Utility, gains: Callable[[Table], Table], prices: Floats, warm: bool
+        self, utility: Utility, rule: Rule, objective: Objective, earlier: Floats | None
     ) -> None:
-        self._utility, self._gains = utility, gains
-        self._signals = opening_signals(utility, warm)
+        prices = utility.opening_prices if earlier is None else earlier
+        self._utility, self._gains = utility, rule.start(objective, len(prices))
+        self._signals = opening_signals(utility, warm=earlier is not None)
         self._slacks = step_bound_slacks(utility.step_bound)
         move, excess = np.zeros((2, len(prices)))
         self._links = _Links(prices.copy(), move, excess, np.full(len(prices), np.inf))

@@ -46,7 +46,7 @@ def allocate(
         return _answer(problem, residual, residual.room, np.zeros(0), 0.0, 0, rule.name)
     utility = utility_type(residual)
     prices = _carried_over(prices, utility)
-    pricing = _open(utility, rule, objective, prices)
+    pricing = Pricing(utility, rule, objective, prices)
     target = utility.target if target_gap is None else target_gap
     trigger = utility.first_try * target
     solver, least, progressed = rule.name, math.inf, 0
@@ -67,7 +67,7 @@ def allocate(
         if provisional and rounds - progressed >= _PATIENCE + rounds // 2:
             provisional = False
             solver = rule.name if rule is FIXED_RULE else f"{rule.name}+{FIXED_RULE.name}"
-            pricing = _open(utility, FIXED_RULE, objective, None)
+            pricing = Pricing(utility, FIXED_RULE, objective, None)
         else:
             pricing.advance(response)
     return _answer(problem, residual, utility.repaired, pricing.prices, utility.gap, rounds, solver)
@@ -118,13 +118,6 @@ def warm_up(solver: Solver | None = None) -> None:
     problem.path_min(problem.capacity)
     for objective in OBJECTIVES:
         (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)
-
-
-def _open(utility: Utility, rule: Rule, objective: Objective, prices: Floats | None) -> Pricing:
-    gains = rule.start(objective, len(utility.scale))
-    if prices is None:
-        return Pricing(utility, gains, utility.opening_prices, warm=False)
-    return Pricing(utility, gains, prices, warm=True)
 
 
 def _carried_over(prices: Floats | None, utility: Utility) -> Floats | None:

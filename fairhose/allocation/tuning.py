@@ -1,4 +1,4 @@
-"""Tunes the constants of the fixed price rule, so that the GNN has a peer worth beating."""
+"""Tunes the constants of the fixed price rule, so that the GNN has a strong baseline."""
 
 from collections.abc import Callable
 

@@ -7,26 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairhose.models.delay.objective import (
-    PreparedShard,
-    allowance,
-    prepare,
-    steady,
-    training_error,
-)
+from fairhose.models.delay import objective
 from fairhose.models.delay.predictor import WEIGHTS_FORMAT
 from fairhose.models.delay.queuenet import ModelInput, QueueNet
 from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.storage import encode_parameters
-from fairhose.models.delay.training_loop import (
-    TrainingRun,
-    check_checkpoints,
-    fit,
-    gather_data,
-    joining,
-)
+from fairhose.models.delay.training_loop import TrainingRun, check_checkpoints, fit, gather_data
 from fairhose.models.soap import Soap
+from fairhose.models.torchrun import process_group
 from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Floats
 
@@ -38,19 +27,19 @@ _LEAST_DELIVERED = 100  # fewer packets make a label too noisy to score against
 
 def train_default(run: TrainingRun, out: Path) -> None:
     results = trained_weights("train delay", out, WEIGHTS_FORMAT)
-    with joining(run.device) as member:
-        check_checkpoints(run, member, ["default"])
-        paths, held_out_paths = gather_data(run, member)
+    with process_group(run.device) as process:
+        check_checkpoints(run, process, ["default"])
+        paths, held_out_paths = gather_data(run, process)
         held_out = [load_shard(path) for path in held_out_paths]
         torch.manual_seed(run.seed)
-        model = QueueNet().to(member.device)
+        model = QueueNet().to(process.device)
 
         @cache
-        def prepared(index: int) -> PreparedShard:
-            return prepare(load_shard(paths[index]))
+        def prepared(index: int) -> objective.PreparedShard:
+            return objective.prepare(load_shard(paths[index]))
 
         def error_of(shared: nn.Module, chosen: list[int]) -> Tensor:
-            return training_error(shared, prepared(chosen[0]))
+            return objective.training_error(shared, prepared(chosen[0]))
 
         def score() -> str:
             return ", ".join(
@@ -63,7 +52,7 @@ def train_default(run: TrainingRun, out: Path) -> None:
             model,
             Soap(model.parameters(), _PEAK_RATE, _WEIGHT_DECAY),
             run,
-            member,
+            process,
             items=len(paths),
             batch=1,
             error_of=error_of,
@@ -73,7 +62,7 @@ def train_default(run: TrainingRun, out: Path) -> None:
             score=score,
             max_gradient=0.3,
         )
-        if member.leads:
+        if process.is_first:
             notes = {"shards": run.shards, "steps": run.steps, "seed": run.seed}
             weights = encode_parameters(model, WEIGHTS_FORMAT, **notes, held_out=score())
             results.save({out.name: weights})
@@ -88,8 +77,9 @@ def held_out_errors(model: QueueNet, shards: list[Shard]) -> dict[str, Floats]:
         with torch.no_grad():
             predicted = model(problem, labels.delay_cap_s).delay.cpu().numpy()
         simulated = labels.delay_s / problem.unit_s
-        scored = steady(problem, labels)[1] & (labels.delivered >= _LEAST_DELIVERED)
-        errors.append((abs(predicted - simulated) / (simulated + allowance(problem)))[scored])
+        scored = objective.steady(problem, labels)[1] & (labels.delivered >= _LEAST_DELIVERED)
+        scale = simulated + objective.allowance(problem)
+        errors.append((abs(predicted - simulated) / scale)[scored])
         families.append(labels.family[scored])
     error, family = np.concatenate(errors), np.concatenate(families)
     return {name: error[family == i] for i, name in enumerate(FAMILIES) if i in family}

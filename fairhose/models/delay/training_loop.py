@@ -1,11 +1,9 @@
 """The resumable training loop of both delay models, alone or under torchrun."""
 
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +12,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fairhose.errors import InputError, UnavailableError
+from fairhose.errors import InputError
 from fairhose.models.delay.shards import ensure_shards
 from fairhose.models.delay.storage import resume, save_checkpoint, steps_taken
+from fairhose.models.torchrun import TrainingProcess
 
 _REPORT_EVERY_S = 30.0
 
@@ -36,74 +35,30 @@ class TrainingRun:
     report: Callable[[str], None] = lambda line: None
 
 
-@dataclass(frozen=True)
-class Member:
-    """This process among those that torchrun started."""
-
-    rank: int
-    size: int
-    device: torch.device
-
-    @property
-    def leads(self) -> bool:
-        return self.rank == 0
-
-
-@contextmanager
-def joining(device_name: str) -> Iterator[Member]:
-    """Joins torchrun's group if there is one. Plain `cuda` is this process's own GPU."""
-    kind, _, index = device_name.partition(":")
-    if kind not in ("cpu", "cuda") or not (index == "" or (kind == "cuda" and index.isdecimal())):
-        raise InputError(f"unknown device {device_name!r}: expected cpu, cuda or cuda:N")
-    device = torch.device("cpu")
-    if kind == "cuda":
-        device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", "0")))
-        if device.index >= torch.cuda.device_count():
-            raise UnavailableError(f"torch sees no {device}; check the driver and torch's build")
-        torch.cuda.set_device(device)
-    torch.set_num_threads(1)
-    if not dist.is_torchelastic_launched():
-        yield Member(0, 1, device)
-        return
-    # The others wait while the first process simulates the data.
-    dist.init_process_group("nccl" if kind == "cuda" else "gloo", timeout=timedelta(days=1))
-    try:
-        yield Member(dist.get_rank(), dist.get_world_size(), device)
-    finally:
-        dist.destroy_process_group()
-
-
-def check_checkpoints(run: TrainingRun, member: Member, names: Iterable[str]) -> None:
+def check_checkpoints(run: TrainingRun, process: TrainingProcess, names: Iterable[str]) -> None:
     """Refuses, before any work, a file that `fit` could not resume from."""
     for name in names:
-        steps_taken(*_checkpoint(run, member, name))
+        steps_taken(*_checkpoint(run, process, name))
 
 
-def _checkpoint(run: TrainingRun, member: Member, name: str) -> tuple[Path, str]:
-    settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={member.size}"
+def _checkpoint(run: TrainingRun, process: TrainingProcess, name: str) -> tuple[Path, str]:
+    processes = process.world_size
+    settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={processes}"
     return run.folder / f"{name}.checkpoint", settings
 
 
-def gather_data(run: TrainingRun, member: Member) -> tuple[list[Path], list[Path]]:
+def gather_data(run: TrainingRun, process: TrainingProcess) -> tuple[list[Path], list[Path]]:
     """The training and the held-out shards. All processes must see the same folder."""
-
-    def ensure(split: str, count: int) -> list[Path]:
-        return ensure_shards(
-            run.folder / "data",
-            split,
-            count,
-            processes=run.processes,
-            scheduler=run.scheduler,
-            report=run.report,
-        )
-
-    wanted = (("train", run.shards), ("held-out", run.held_out_shards))
-    if member.leads:
-        for split in wanted:
-            ensure(*split)
-    if member.size > 1:
+    folder = run.folder / "data"
+    ensure = partial(
+        ensure_shards, folder, processes=run.processes, scheduler=run.scheduler, report=run.report
+    )
+    if process.is_first:
+        ensure("train", run.shards)
+        ensure("held-out", run.held_out_shards)
+    if process.world_size > 1:
         dist.barrier()
-    return ensure(*wanted[0]), ensure(*wanted[1])
+    return ensure("train", run.shards), ensure("held-out", run.held_out_shards)
 
 
 def fit(
@@ -111,7 +66,7 @@ def fit(
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
     run: TrainingRun,
-    member: Member,
+    process: TrainingProcess,
     *,
     items: int,
     batch: int,
@@ -125,17 +80,17 @@ def fit(
     The order of items depends only on the seed and the step, so a resumed run repeats exactly
     what an unbroken one would have done.
     """
-    checkpoint, settings = _checkpoint(run, member, name)
+    checkpoint, settings = _checkpoint(run, process, name)
     first = resume(checkpoint, model, optimiser, settings)
-    if first and member.leads:
+    if first and process.is_first:
         run.report(f"{name}: resuming after step {first:,}")
-    shared = DistributedDataParallel(model) if member.size > 1 else model
+    shared = DistributedDataParallel(model) if process.world_size > 1 else model
     epoch, order = -1, np.arange(items)
     began = reported = time.monotonic()
     errors = []
     for step in range(first, run.steps):
         chosen = []
-        start = (step * member.size + member.rank) * batch
+        start = (step * process.world_size + process.rank) * batch
         for position in range(start, start + batch):
             if position // items != epoch:
                 epoch = position // items
@@ -151,7 +106,7 @@ def fit(
         errors.append(error.item())
 
         done, now = step + 1, time.monotonic()
-        if member.leads and (done == run.steps or now - reported >= _REPORT_EVERY_S):
+        if process.is_first and (done == run.steps or now - reported >= _REPORT_EVERY_S):
             try:
                 save_checkpoint(checkpoint, model, optimiser, done, settings)
             except InputError as clash:

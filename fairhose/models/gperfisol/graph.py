@@ -37,6 +37,7 @@ def data_centre_graph(problem: Problem) -> HeteroData:
     vms, host = np.arange(len(tenant)), topology.vm_host
     leaf, plane = np.nonzero(topology.uplink_mbps)
     spine = topology.leaf_pod[leaf] * topology.planes + plane
+    spine_mbps = np.bincount(spine, topology.uplink_mbps[leaf, plane], topology.core_mbps.size)
 
     def pressure(node_of: np.ndarray, mbps: Floats) -> list[Tensor]:
         """Capacity, and what is asked of it in each direction."""
@@ -63,13 +64,7 @@ def data_centre_graph(problem: Problem) -> HeteroData:
         ],
         "host": host_pressure,
         "leaf": pressure(topology.host_leaf[host], topology.uplink_mbps.sum(axis=1)),
-        "spine": [
-            _scaled(
-                np.bincount(spine, topology.uplink_mbps[leaf, plane], topology.core_mbps.size)
-                / unit
-                / 20
-            )
-        ],
+        "spine": [_scaled(spine_mbps / unit / 20)],
     }
     graph = HeteroData()
     for kind, columns in features.items():

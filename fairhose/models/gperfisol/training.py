@@ -16,9 +16,9 @@ from fairhose.allocation.problem import Problem, build_problem
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import FIRST_TRAINING_SEED, paper_sample
 from fairhose.fabric.topology import Flags, Floats
-from fairhose.models.delay.training_loop import joining
 from fairhose.models.gperfisol.graph import data_centre_graph
 from fairhose.models.gperfisol.network import FORMAT, GPerfIsol, load_network
+from fairhose.models.torchrun import process_group
 from fairhose.models.weights import encode_weights, load_weights, save_weights, trained_weights
 from fairhose.saving import require_writable
 
@@ -48,8 +48,8 @@ def experiment(
 ) -> dict[str, float]:
     """Labels, trains, writes the weights to `out`, and returns their scores on the test split."""
     results = trained_weights("train gperfisol", out, FORMAT)
-    with joining(plan.device) as member:
-        if member.size > 1:
+    with process_group(plan.device) as process:
+        if process.world_size > 1:
             raise InputError("gperfisol trains in one process, not under torchrun")
         examples = label_examples(plan, cache, report)
         with results.growing(report) as files:
@@ -112,9 +112,8 @@ def train(
             optimiser.step()
             schedule.step()
         with torch.no_grad():
-            loss = float(
-                np.mean([_loss(network, g, slice(None, None, 8)).item() for g in validation])
-            )
+            losses = [_loss(network, graph, slice(None, None, 8)).item() for graph in validation]
+        loss = float(np.mean(losses))
         if loss < best:
             best = loss
             tensors = {name: t.numpy(force=True) for name, t in network.state_dict().items()}
@@ -131,15 +130,14 @@ def score(weights: Path, examples: list[Example]) -> dict[str, float]:
         admitted, partial = network.propose(problem)
         optimum = example.served * problem.demand
         repaired = network.allocate(problem, "throughput", None, np.inf).rate
+        rounded = example.served.round() * problem.demand
         said.append(admitted > 0)
         errors.append(np.abs(partial / problem.demand - example.served))
         figures.append(
             {
                 "worst overload, admission head": _overload(problem, admitted),
                 "worst overload, fraction head": _overload(problem, partial),
-                "worst overload, rounded LP": _overload(
-                    problem, example.served.round() * problem.demand
-                ),
+                "worst overload, rounded LP": _overload(problem, rounded),
                 "throughput after repair": repaired.sum() / optimum.sum(),
             }
         )

@@ -77,12 +77,11 @@ def log_error(rule: LearnedRule, objective: Objective, case: Case, rounds: int) 
     The likely gap decides when it does. The error also shows prices that oscillate.
     """
     residual, prices = case
-    utility, warm = UTILITIES[objective](residual), prices is not None
-    opening = utility.opening_prices if prices is None else prices
-    pricing = Pricing(utility, rule.start(objective, len(opening)), opening, warm)
+    utility = UTILITIES[objective](residual)
+    pricing = Pricing(utility, rule, objective, prices)
     errors = np.empty((rounds, 2))
     for number in range(rounds):
         pricing.advance(utility.respond(pricing.prices))
         errors[number] = utility.likely_gap, utility.error
-    first = 2 if warm else ROUNDS[objective] // 3
+    first = ROUNDS[objective] // 3 if prices is None else 2
     return float(np.log(errors[first:] + ENOUGH[objective]).mean())

@@ -20,27 +20,9 @@ from torch.nn import functional
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import MessagePassing
 
+from fairhose.allocation import rules
 from fairhose.allocation.answer import OBJECTIVES, Objective
 from fairhose.allocation.objectives import FAIR_GIVE, THROUGHPUT_GIVE, UTILITIES, strides
-from fairhose.allocation.rules import (
-    AGREEMENT,
-    ALIGNMENT,
-    FIT,
-    FIXED_RULE,
-    GAINS,
-    LEAST_TRUST,
-    LEVEL,
-    MOST_FALL,
-    MOST_RISE,
-    OPPOSED,
-    PRESSURE,
-    QUIET,
-    SHARE,
-    STEP_BOUND_GIVE,
-    STEP_BOUND_GROWTH,
-    Constants,
-    step_bound_slacks,
-)
 from fairhose.models.prices.rule import LAYERS, STATE
 from fairhose.models.weights import Tensors
 
@@ -77,29 +59,29 @@ class LinkUpdate(nn.Module):
 
     constants: Tensor
 
-    def __init__(self, constants: Constants) -> None:
+    def __init__(self, constants: rules.Constants) -> None:
         super().__init__()
         layers = [nn.Linear(*shape) for shape in LAYERS]
         self.layers = nn.ModuleList(layers)
         self.register_buffer("constants", torch.tensor(constants))
         with torch.no_grad():
-            layers[-1].weight[:GAINS], layers[-1].bias[:GAINS] = 0, 0
+            layers[-1].weight[: rules.GAINS], layers[-1].bias[: rules.GAINS] = 0, 0
 
     def forward(self, signals: Tensor, trust: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         """The gains, and the next trust and state."""
         base, per_share, per_pressure, damping, momentum, braking, shrink, regrow = self.constants
-        factor = torch.where(signals[:, AGREEMENT] < OPPOSED, shrink, regrow)
-        trust = (trust * factor).clamp(LEAST_TRUST, 1)
-        gain = trust * (base + per_share * signals[:, SHARE])
+        factor = torch.where(signals[:, rules.AGREEMENT] < rules.OPPOSED, shrink, regrow)
+        trust = (trust * factor).clamp(rules.LEAST_TRUST, 1)
+        gain = trust * (base + per_share * signals[:, rules.SHARE])
         fixed = [
-            gain * (1 + per_pressure * signals[:, PRESSURE]),
+            gain * (1 + per_pressure * signals[:, rules.PRESSURE]),
             -gain * damping,
-            torch.where(signals[:, ALIGNMENT] > 0, momentum, braking),
+            torch.where(signals[:, rules.ALIGNMENT] > 0, momentum, braking),
         ]
         first, second, last = self.layers
         hidden = second(first(torch.cat([signals, state], dim=1)).relu()).relu()
-        correction, memory = last(hidden).split([GAINS, STATE], dim=1)
-        awake = ((signals[:, LEVEL] > 0) | (signals[:, PRESSURE] > 0))[:, None]
+        correction, memory = last(hidden).split([rules.GAINS, STATE], dim=1)
+        awake = ((signals[:, rules.LEVEL] > 0) | (signals[:, rules.PRESSURE] > 0))[:, None]
         gains = torch.stack(fixed, dim=1) + awake * trust[:, None] * correction
         return gains, trust, torch.where(awake, functional.softsign(memory), state)
 
@@ -108,7 +90,7 @@ class PriceNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         for objective in OBJECTIVES:
-            self.add_module(objective, LinkUpdate(FIXED_RULE.constants[objective]))
+            self.add_module(objective, LinkUpdate(rules.FIXED_RULE.constants[objective]))
         self.total = FractionSum(aggr="sum", node_dim=0)
 
     def tensors(self) -> Tensors:
@@ -121,8 +103,8 @@ class PriceNetwork(nn.Module):
         excess, move = torch.zeros_like(prices), torch.zeros_like(prices)
         step_bound, state = torch.full_like(prices, torch.inf), prices.new_zeros(len(prices), STATE)
         trust = torch.ones_like(prices)
-        schedule = zip(strides(), step_bound_slacks(UTILITIES[objective].step_bound), strict=True)
-        for stride, slack in islice(schedule, rounds):
+        slacks = rules.step_bound_slacks(UTILITIES[objective].step_bound)
+        for stride, slack in islice(zip(strides(), slacks, strict=True), rounds):
             cost = self.total(prices, edges, graph[CROSSES].fraction, len(extra))
             if objective == "fair":
                 now = self._respond_fair(graph, prices, cost)
@@ -133,13 +115,12 @@ class PriceNetwork(nn.Module):
             gains, trust, state = update(signals, trust, state)
             change = now.unit * (gains[:, :2] * signals[:, :2]).sum(dim=1) + gains[:, 2] * move
             overshot = (signals[:, 0] * signals[:, 1] < 0) & (move != 0)
-            step_bound = torch.where(overshot, slack * move.abs(), STEP_BOUND_GROWTH * step_bound)
-            step_bound = step_bound.maximum(STEP_BOUND_GIVE * change.abs()).minimum(
-                MOST_RISE * now.unit
-            )
-            moved = (
-                prices + change.clamp(-step_bound.minimum(MOST_FALL * now.unit), step_bound)
-            ).relu()
+            grown = rules.STEP_BOUND_GROWTH * step_bound
+            step_bound = torch.where(overshot, slack * move.abs(), grown)
+            step_bound = step_bound.maximum(rules.STEP_BOUND_GIVE * change.abs())
+            step_bound = step_bound.minimum(rules.MOST_RISE * now.unit)
+            most_fall = step_bound.minimum(rules.MOST_FALL * now.unit)
+            moved = (prices + change.clamp(-most_fall, step_bound)).relu()
             prices, move, excess, extra = moved, moved - prices, now.load - links.spare, now.extra
 
     def _load(self, graph: HeteroData, per_pair: Tensor, power: int = 1) -> Tensor:
@@ -186,13 +167,13 @@ def _signals(graph: HeteroData, now: Round, last_excess: Tensor, move: Tensor) -
     changing = [
         pressure,
         last,
-        2 * p * b / (p * p + b * b + QUIET),
-        (p * p - b * b) / (p * p + b * b + QUIET),
+        2 * p * b / (p * p + b * b + rules.QUIET),
+        (p * p - b * b) / (p * p + b * b + rules.QUIET),
         p.abs() / (p.abs() + 0.03),
         moved,
-        2 * p * m / (p * p + m * m + QUIET),
+        2 * p * m / (p * p + m * m + rules.QUIET),
         now.share,
         now.elastic / (now.elastic + links.capacity),
         now.prices / (now.prices + links.scale),
     ]
-    return torch.cat([torch.stack(changing, dim=1), links.signals[:, FIT:]], dim=1)
+    return torch.cat([torch.stack(changing, dim=1), links.signals[:, rules.FIT :]], dim=1)

@@ -22,11 +22,11 @@ from fairhose.allocation.rules import opening_signals
 from fairhose.allocation.solve import allocate
 from fairhose.allocation.training_problems import training_problem
 from fairhose.fabric.topology import Floats
-from fairhose.models.delay.training_loop import Member, joining
 from fairhose.models.prices.evolution import ENOUGH, ROUNDS, batches, draw_rounds, estimate_gradient
 from fairhose.models.prices.network import CROSSES, PriceNetwork, Round
 from fairhose.models.prices.rule import FORMAT
 from fairhose.models.soap import Soap
+from fairhose.models.torchrun import TrainingProcess, process_group
 from fairhose.models.weights import encode_weights, trained_weights
 
 # For each step: the optimiser, with its gradients in place, and each objective's log error.
@@ -61,28 +61,21 @@ def price_graph(problem: Problem, prices: Floats | None, objective: Objective) -
 
     uses = incidence(residual.paths).tocoo()
     graph = HeteroData()
-    graph["pair"].update(
-        {
-            "num_nodes": len(residual.room),
-            "floor": tensor(residual.floor, mbps),
-            "room": tensor(residual.room, mbps),
-            "weight": tensor(residual.weight, mean_weight),
-            "reach": tensor(utility.extra, mbps),
-        }
-    )
-    graph["link"].update(
-        {
-            "num_nodes": residual.paths.links,
-            "spare": tensor(residual.spare, mbps),
-            "capacity": tensor(residual.capacity, mbps),
-            "pairs": tensor(residual.link_pairs),
-            "scale": tensor(utility.scale, per_price),
-            "prices": tensor(opening, per_price),
-            "signals": tensor(opening_signals(utility, prices is not None).T),
-        }
-    )
+    pairs, links = graph["pair"], graph["link"]
+    pairs.num_nodes = len(residual.room)
+    pairs.floor = tensor(residual.floor, mbps)
+    pairs.room = tensor(residual.room, mbps)
+    pairs.weight = tensor(residual.weight, mean_weight)
+    pairs.reach = tensor(utility.extra, mbps)
+    links.num_nodes = residual.paths.links
+    links.spare = tensor(residual.spare, mbps)
+    links.capacity = tensor(residual.capacity, mbps)
+    links.pairs = tensor(residual.link_pairs)
+    links.scale = tensor(utility.scale, per_price)
+    links.prices = tensor(opening, per_price)
+    links.signals = tensor(opening_signals(utility, prices is not None).T)
     if isinstance(utility, FairUtility):
-        graph["link"].widest_unit = tensor(utility.widest_unit, per_price)
+        links.widest_unit = tensor(utility.widest_unit, per_price)
     else:
         # What the fixed rule carries. It only sets the scale of the errors, which need no label.
         graph.reached = tensor(allocate(problem, objective, most_rounds=40).rate.sum(), mbps)
@@ -121,31 +114,31 @@ def _throughput_error(graph: HeteroData, now: Round) -> Tensor:
 def train(plan: TrainingSettings, out: Path, report: Callable[[str], None]) -> None:
     """Writes `out` at the end. Under torchrun, each process draws its own problems."""
     results = trained_weights("train allocator", out, FORMAT)
-    with joining(plan.device) as member, results.growing(report) as files:
+    with process_group(plan.device) as process, results.growing(report) as files:
         torch.manual_seed(plan.seed)
-        network = PriceNetwork().to(member.device)
+        network = PriceNetwork().to(process.device)
         switch = round(plan.steps * _BACKPROPAGATED)
         stages = chain(
-            _backpropagate(network, plan, member, switch),
-            _evolve(network, plan, member, plan.steps - switch),
+            _backpropagate(network, plan, process, switch),
+            _evolve(network, plan, process, plan.steps - switch),
         )
         losses = []
         for step, (optimiser, loss) in enumerate(stages, 1):
-            if member.size > 1:
+            if process.world_size > 1:
                 for gradient in (p.grad for p in network.parameters() if p.grad is not None):
-                    distributed.all_reduce(gradient.div_(member.size))
+                    distributed.all_reduce(gradient.div_(process.world_size))
             optimiser.step()
             losses.append(loss)
-            if member.leads and (step % _REPORT_EVERY == 0 or step == plan.steps):
+            if process.is_first and (step % _REPORT_EVERY == 0 or step == plan.steps):
                 files[out.name] = encode_weights(network.tensors(), FORMAT, plan=plan, step=step)
                 fair, throughput = np.exp(np.nanmean(losses[-_REPORT_EVERY:], axis=0))
                 report(f"step {step}: mean error {fair:.5f} fair, {throughput:.5f} throughput")
 
 
 def _backpropagate(
-    network: PriceNetwork, plan: TrainingSettings, member: Member, steps: int
+    network: PriceNetwork, plan: TrainingSettings, process: TrainingProcess, steps: int
 ) -> Stage:
-    rng = np.random.default_rng([plan.seed, member.rank])
+    rng = np.random.default_rng([plan.seed, process.rank])
     optimiser = Soap(network.parameters(), 0.0)
     for step in range(1, steps + 1):
         rate = plan.learning_rate * min(step / 50, 1.1 - step / steps)
@@ -155,7 +148,7 @@ def _backpropagate(
         for objective in OBJECTIVES:
             graph = price_graph(*training_problem(rng, objective, plan.most_pairs), objective)
             rounds = draw_rounds(objective, rng)
-            loss = unrolled_loss(network, graph.to(member.device), objective, rounds)
+            loss = unrolled_loss(network, graph.to(process.device), objective, rounds)
             loss.backward()
             parameters = list(network.get_submodule(objective).parameters())
             # An unrolled loop now and then gives a gradient that is huge, or not finite. Clipped
@@ -167,9 +160,11 @@ def _backpropagate(
         yield optimiser, losses
 
 
-def _evolve(network: PriceNetwork, plan: TrainingSettings, member: Member, steps: int) -> Stage:
+def _evolve(
+    network: PriceNetwork, plan: TrainingSettings, process: TrainingProcess, steps: int
+) -> Stage:
     """The runs use the compiled solver, so they stay on the CPU."""
-    rng = np.random.default_rng([plan.seed, member.rank, 1])
+    rng = np.random.default_rng([plan.seed, process.rank, 1])
     optimiser = torch.optim.SGD(network.parameters(), momentum=0.9, dampening=0.9)
     sources = {objective: batches(objective, plan.most_pairs, rng) for objective in OBJECTIVES}
     for step in range(steps):
@@ -179,6 +174,6 @@ def _evolve(network: PriceNetwork, plan: TrainingSettings, member: Member, steps
         for objective, source in sources.items():
             gradients, loss = estimate_gradient(network.tensors(), objective, next(source), rng)
             for name, gradient in gradients.items():
-                network.get_parameter(name).grad = torch.tensor(gradient, device=member.device)
+                network.get_parameter(name).grad = torch.tensor(gradient, device=process.device)
             losses.append(loss)
         yield optimiser, losses

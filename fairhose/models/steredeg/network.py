@@ -122,6 +122,14 @@ def parameter_count(shape: Shape) -> int:
     return sum(parameter.numel() for parameter in Steredeg(shape).parameters())
 
 
+def describe(size: str) -> str:
+    counts = ", ".join(f"{parameter_count(shape):,}" for shape in ENSEMBLES[size])
+    return (
+        f"parameters of the four {size} networks: {counts}; "
+        f"the paper reports {PAPER_PARAMETERS:,} for its first"
+    )
+
+
 def harmonic_mean(delays: Tensor) -> Tensor:
     """Over the members of an ensemble, along the first axis."""
     return 1 / (1 / delays).mean(dim=0)

@@ -15,21 +15,10 @@ from fairhose.errors import InputError
 from fairhose.models.delay.random_networks import CHALLENGE_CAP, FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.storage import encode_parameters
-from fairhose.models.delay.training_loop import (
-    TrainingRun,
-    check_checkpoints,
-    fit,
-    gather_data,
-    joining,
-)
+from fairhose.models.delay.training_loop import TrainingRun, check_checkpoints, fit, gather_data
 from fairhose.models.steredeg.graph import WEIGHTS_FORMAT, bipartite
-from fairhose.models.steredeg.network import (
-    ENSEMBLES,
-    PAPER_PARAMETERS,
-    SERVICE_KINDS,
-    Steredeg,
-    parameter_count,
-)
+from fairhose.models.steredeg.network import ENSEMBLES, SERVICE_KINDS, Steredeg, describe
+from fairhose.models.torchrun import process_group
 from fairhose.models.weights import trained_weights
 from fairhose.queueing.network import Flows, Ints, Network, Scheduler
 from fairhose.queueing.sample import Sample
@@ -39,7 +28,7 @@ _PHASES = ((500_000 / 128, 1e-8, 1e-3), (250_000 / 128, 1e-10, 1e-4))
 _TICKS_UP, _TICKS_DOWN, _DECAY = 10, 800, 0.999
 # Samples in a batch, a factor on the paper's rate, and the longest gradient. A short run of a
 # narrow network needs more and larger steps.
-_STRIDE = {"paper": (8, 1.0, np.inf), "small": (1, 6.0, 1.0)}
+_STEP_SETTINGS = {"paper": (8, 1.0, np.inf), "small": (1, 6.0, 1.0)}
 
 
 def cyclic_rate(progress: float) -> float:
@@ -56,21 +45,21 @@ def cyclic_rate(progress: float) -> float:
 def train_steredeg(run: TrainingRun, out: Path, size: str) -> None:
     if size not in ENSEMBLES:
         raise InputError(f"unknown size {size!r}: expected {' or '.join(ENSEMBLES)}")
-    batch, rate_factor, max_gradient = _STRIDE[size]
+    batch, rate_factor, max_gradient = _STEP_SETTINGS[size]
     results = trained_weights("train steredeg", out, WEIGHTS_FORMAT)
     names = [f"steredeg-{size}-{number}" for number in range(len(ENSEMBLES[size]))]
-    with joining(run.device) as member:
-        check_checkpoints(run, member, names)
-        if member.leads:
+    with process_group(run.device) as process:
+        check_checkpoints(run, process, names)
+        if process.is_first:
             run.report(describe(size))
         graphs, held_out = (
             [graph for path in paths for graph in _graphs(load_shard(path))]
-            for paths in gather_data(run, member)
+            for paths in gather_data(run, process)
         )
-        check = Batch.from_data_list(held_out).to(member.device)
+        check = Batch.from_data_list(held_out).to(process.device)
 
         def error_of(loss: str, model: nn.Module, chosen: list[int]) -> Tensor:
-            joined = Batch.from_data_list([graphs[i] for i in chosen]).to(member.device)
+            joined = Batch.from_data_list([graphs[i] for i in chosen]).to(process.device)
             predicted, label = _labelled(model, joined)
             miss = predicted - label.log1p()
             return (miss.abs() / label.log1p() if loss == "mape" else miss.square()).mean()
@@ -83,13 +72,13 @@ def train_steredeg(run: TrainingRun, out: Path, size: str) -> None:
         members = nn.ModuleList()
         for number, shape in enumerate(ENSEMBLES[size]):
             torch.manual_seed(run.seed * len(ENSEMBLES[size]) + number)
-            model = Steredeg(shape).to(member.device)
+            model = Steredeg(shape).to(process.device)
             fit(
                 names[number],
                 model,
                 torch.optim.Adam(model.parameters()),
                 run,
-                member,
+                process,
                 items=len(graphs),
                 batch=batch,
                 error_of=partial(error_of, shape.loss),
@@ -98,18 +87,10 @@ def train_steredeg(run: TrainingRun, out: Path, size: str) -> None:
                 max_gradient=max_gradient,
             )
             members.append(model)
-        if member.leads:
+        if process.is_first:
             notes = {"size": size, "shards": run.shards, "steps": run.steps, "seed": run.seed}
             results.save({out.name: encode_parameters(members, WEIGHTS_FORMAT, **notes)})
             run.report(f"wrote {out}")
-
-
-def describe(size: str) -> str:
-    counts = ", ".join(f"{parameter_count(shape):,}" for shape in ENSEMBLES[size])
-    return (
-        f"parameters of the four {size} networks: {counts}; "
-        f"the paper reports {PAPER_PARAMETERS:,} for its first"
-    )
 
 
 def _labelled(model: nn.Module, batch: HeteroData) -> tuple[Tensor, Tensor]:

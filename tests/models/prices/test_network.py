@@ -36,8 +36,7 @@ def test_the_compiled_rule_is_the_network(objective, routed):
     sample = next(s for s in samples if s.routes is not None) if routed else CROWDED
     problem = build_problem(sample.topology, sample.demands, sample.routes)
     utility = UTILITIES[objective](find_residual(problem))
-    gains = load_rule().start(objective, len(utility.scale))
-    pricing = Pricing(utility, gains, utility.opening_prices, warm=False)
+    pricing = Pricing(utility, load_rule(), objective, earlier=None)
     graph = price_graph(problem, None, objective)
     for now in shipped_network()(graph, objective, 5):
         theirs = (now.prices / graph["link"].scale).numpy(force=True)
