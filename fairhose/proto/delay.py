@@ -1,7 +1,6 @@
 """Delay requests and predictions, to and from the wire."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -27,12 +26,12 @@ MAX_WORK = 10_000_000  # hops, or queues, over all the candidates of a request
 
 
 def encode_request(network: Network, candidates: Sequence[Flows]) -> bytes:
-    links = serialise(wire.QueueNetwork(classes=network.classes), **_arrays(network))
+    links = serialise(wire.QueueNetwork(classes=network.classes), **vars(network))
     parts = [serialise(wire.PredictDelayRequest(), network=links)]
     for flows in candidates:
         head = wire.Candidate(sizes_per_table=flows.size_bits.shape[1])
         # Serialised messages, one after another, merge their repeated fields.
-        body = serialise(head, **_arrays(flows))
+        body = serialise(head, **vars(flows))
         parts.append(serialise(wire.PredictDelayRequest(), candidates=body))
     return b"".join(parts)
 
@@ -69,10 +68,6 @@ def decode_predictions(data: bytes) -> list[Prediction]:
         Prediction(np.array(p.delay_s, np.float64), np.array(p.loss, np.float64), tuple(p.outside))
         for p in wire.PredictDelayResponse.FromString(data).predictions
     ]
-
-
-def _arrays(record: Network | Flows) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def _network(message: wire.QueueNetwork) -> Network:

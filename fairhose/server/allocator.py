@@ -16,17 +16,11 @@ from fairhose.allocation.solve import Solver, solver_of
 from fairhose.errors import InputError
 from fairhose.fabric.topology import Topology
 from fairhose.models.solvers import check_solver, load_solver
-from fairhose.proto.allocation import (
-    SERVICE,
-    WireRequest,
-    decode_request,
-    encode_allocation,
-    with_topology,
-)
+from fairhose.proto.allocation import WireRequest, decode_request, encode_allocation, with_topology
 from fairhose.server.calls import CallError, Job, check_active
 from fairhose.server.costs import allocation_cost, array_bytes
-from fairhose.server.dispatch import Dispatcher
 
+_CACHE_BYTES = 512 * 2**20
 _MOST_SOLVING_S = 60.0
 _SOLVING_SHARE = 0.5  # of the time that the caller has left; the rest is for repair and the reply
 _MOST_WORKER_ONLY_PAIRS = 1_000_000  # as those solvers have it, which this process never loads
@@ -35,18 +29,18 @@ _MOST_WORKER_ONLY_PAIRS = 1_000_000  # as those solvers have it, which this proc
 class TopologyCache:
     """The topologies used last, by digest."""
 
-    def __init__(self, most_entries: int = 64, most_bytes: int = 512 * 2**20) -> None:
-        self._most_entries, self._most_bytes = most_entries, most_bytes
+    def __init__(self, most_entries: int = 64) -> None:
+        self._most_entries = most_entries
         self._held: OrderedDict[str, Topology] = OrderedDict()
         self._lock = threading.Lock()
 
     def add(self, topology: Topology) -> Topology:
-        digest = topology.digest
+        digest, held = topology.digest, self._held
         with self._lock:
-            self._held[digest] = topology
-            self._held.move_to_end(digest)
-            while len(self._held) > self._most_entries or self._bytes() > self._most_bytes:
-                self._held.popitem(last=False)
+            held[digest] = topology
+            held.move_to_end(digest)
+            while len(held) > self._most_entries or array_bytes(*held.values()) > _CACHE_BYTES:
+                held.popitem(last=False)
         return topology
 
     def get(self, digest: str) -> Topology | None:
@@ -55,19 +49,11 @@ class TopologyCache:
                 self._held.move_to_end(digest)
             return self._held.get(digest)
 
-    def _bytes(self) -> int:
-        return array_bytes(*self._held.values())
-
 
 class AllocatorService:
     def __init__(self, gnn: Rule) -> None:
         self._rules = {rule.name: rule for rule in (gnn, FIXED_RULE)}
         self._topologies = TopologyCache()
-
-    def add_to(self, server: grpc.Server, dispatcher: Dispatcher) -> str:
-        """Returns the service's name."""
-        dispatcher.add_method(server, SERVICE, "Allocate", self.plan)
-        return SERVICE
 
     def plan(self, data: bytes) -> Job:
         request = decode_request(data)

@@ -60,9 +60,8 @@ class Dispatcher:
         # On the wire this is a unary call. As a stream, its request is read only when asked for.
         handler: grpc.RpcMethodHandler[bytes, bytes]
         handler = grpc.stream_unary_rpc_method_handler(partial(self._handle, plan))
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service, {method: handler})]
-        )
+        methods = grpc.method_handlers_generic_handler(service, {method: handler})
+        server.add_generic_rpc_handlers([methods])
 
     def close(self) -> None:
         """Ends every worker process."""

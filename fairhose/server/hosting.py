@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from grpc_reflection.v1alpha import reflection
@@ -9,9 +10,10 @@ from grpc_reflection.v1alpha import reflection
 from fairhose.allocation.solve import solver_of, warm_up
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.prices.rule import SHIPPED, load_rule
+from fairhose.proto import allocation, delay
 from fairhose.proto.transport import DEFAULT_TARGET, MAX_MESSAGE_BYTES, Tls, listen, new_server
 from fairhose.server.allocator import AllocatorService
-from fairhose.server.delay import DelayService
+from fairhose.server.delay import plan_prediction
 from fairhose.server.dispatch import MEMORY_BYTES, MOST_CALLS, WORKERS, Dispatcher
 from fairhose.server.health import HealthService
 
@@ -37,26 +39,24 @@ def serving(
     """
     server = new_server(MOST_CALLS, max_message_bytes, MOST_CALLS)
     gnn = load_rule(weights or SHIPPED)
-    delay = DelayModel(delay_weights)
+    model = DelayModel(delay_weights)
     # Workers start later, when training may have replaced the files.
     files = {"gnn": weights, "delay": delay_weights}
-    contents = {model: Path(path).read_bytes() for model, path in files.items() if path}
+    contents = {name: Path(path).read_bytes() for name, path in files.items() if path}
     dispatcher = Dispatcher(memory_bytes, workers, contents)
-    services = [
-        AllocatorService(gnn).add_to(server, dispatcher),
-        DelayService(delay).add_to(server, dispatcher),
-    ]
+    dispatcher.add_method(server, allocation.SERVICE, "Allocate", AllocatorService(gnn).plan)
+    dispatcher.add_method(server, delay.SERVICE, "PredictDelay", partial(plan_prediction, model))
 
+    services = [allocation.SERVICE, delay.SERVICE]
     health = HealthService(services)
-    reflection.enable_server_reflection(
-        [*services, health.add_to(server), reflection.SERVICE_NAME], server
-    )
+    listed = [*services, health.add_to(server), reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(listed, server)
 
     target = listen(server, address, tls, allow_insecure)
     try:
         warm_up(solver_of(gnn))
         warm_up()
-        delay.warm_up()
+        model.warm_up()
         server.start()
         yield target
     finally:

@@ -14,7 +14,7 @@ from fairhose.client import Client, Tls
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import paper_sample
 from fairhose.models.prices.rule import load_rule
-from fairhose.proto.allocation import decode_request
+from fairhose.proto.allocation import SERVICE, decode_request
 from fairhose.proto.transport import listen, new_server, optional_tls
 from fairhose.proto.v1.allocator_pb2 import AllocateResponse
 from fairhose.server.allocator import AllocatorService
@@ -39,7 +39,7 @@ class Replica(AllocatorService):
 @contextmanager
 def replica(address="127.0.0.1:0", tls=None):
     service = Replica()
-    service.add_to(service.server, Dispatcher(MEMORY_BYTES, 1, {}))
+    Dispatcher(MEMORY_BYTES, 1, {}).add_method(service.server, SERVICE, "Allocate", service.plan)
     service.target = listen(service.server, address, tls)
     service.server.start()
     try:
