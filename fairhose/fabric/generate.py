@@ -64,9 +64,8 @@ def mixed_sample(seed: int, most_pairs: int = 8000) -> GeneratedFabric:
     topology = _mixed_topology(rng, vms, pairs)
     demands = _mixed_demands(rng, topology, pairs)
     routed = topology.planes > 1 and rng.random() < 0.2
-    return GeneratedFabric(
-        topology, demands, _random_routes(rng, topology, demands) if routed else None
-    )
+    routes = _random_routes(rng, topology, demands) if routed else None
+    return GeneratedFabric(topology, demands, routes)
 
 
 def drift(demands: Demands, fraction: float, rng: Generator) -> Demands:
@@ -170,9 +169,8 @@ def _mixed_topology(rng: Generator, vms: int, pairs: int) -> Topology:
 def _spread(rng: Generator, items: int, bins: int, uneven: bool) -> Indices:
     """A bin for each item, in ascending order."""
     if uneven:
-        return np.sort(rng.choice(bins, items, p=rng.dirichlet(np.full(bins, 2.0)))).astype(
-            np.int32
-        )
+        odds = rng.dirichlet(np.full(bins, 2.0))
+        return np.sort(rng.choice(bins, items, p=odds)).astype(np.int32)
     return (np.arange(items) * bins // items).astype(np.int32)
 
 
@@ -187,23 +185,22 @@ def _mixed_demands(rng: Generator, topology: Topology, most_pairs: int) -> Deman
         most = topology.vm_max[first]
         mbps = rng.lognormal(0, spread, len(src))
         mbps *= pressure * rng.uniform(0.05, 1) * most * size / 2 / mbps.sum()
-        parts.append(
-            (first + src, first + dst, np.where(rng.random(len(src)) < greedy, most, mbps))
-        )
+        mbps = np.where(rng.random(len(src)) < greedy, most, mbps)
+        parts.append((first + src, first + dst, mbps))
     return _join(parts)
 
 
 def _mixed_pairs(rng: Generator, size: int, density: float) -> tuple[np.ndarray, np.ndarray]:
     src, dst = np.nonzero(~np.eye(size, dtype=bool))
     chance, few = rng.random(len(src)), math.ceil(size * rng.uniform(0.02, 0.2))
-    fame = np.minimum(rng.pareto(1.2, size), 30)
+    weight = np.minimum(rng.pareto(1.2, size), 30)
     patterns = [
         chance < density,  # all to all
         (src < size // 2) & (dst >= size // 2) & (chance < 2 * density),  # half to half
         (dst < few) & (chance < 4 * density),  # incast
         (src < few) & (chance < 4 * density),  # broadcast
         (dst - src) % size <= rng.integers(1, 4),  # ring
-        chance < density * fame[src] * fame[dst] / fame.mean() ** 2,  # hot spots
+        chance < density * weight[src] * weight[dst] / weight.mean() ** 2,  # hot spots
     ]
     kept = patterns[rng.choice(6, p=[0.25, 0.3, 0.15, 0.05, 0.1, 0.15])]
     kept[0] |= not kept.any()

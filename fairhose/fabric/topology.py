@@ -114,3 +114,6 @@ class Routes:
     src_host: Indices  # [routes]
     dst_host: Indices  # [routes]
     share: Floats  # [routes, planes]
+
+    def subset(self, rows: Flags | NDArray[np.intp]) -> "Routes":
+        return Routes(self.src_host[rows], self.dst_host[rows], self.share[rows])

@@ -74,10 +74,8 @@ def _vm(keys: dict[str, Node], ports: Distinct) -> GivenVm:
 
 
 def _switch(fabric: Fabric, name: str, node: Node, ports: Distinct) -> GivenSwitch:
-    is_host = name in fabric.host_index
-    keys = node.fields(
-        (), ("dpid", *(("address", "tunnel_port", "agent") if is_host else ("ports",)))
-    )
+    of_kind = ("address", "tunnel_port", "agent") if name in fabric.host_index else ("ports",)
+    keys = node.fields((), ("dpid", *of_kind))
     switch = GivenSwitch()
     if "dpid" in keys:
         switch["dpid"] = keys["dpid"].parsed(_dpid)

@@ -108,9 +108,8 @@ class Dataplane:
     def take_notices(self) -> Keys:
         taken = [self.notices.popleft() for _ in range(len(self.notices))]
         index = self.fabric.host_index
-        return merged(
-            self.ids.joined([(index[h], i, i[None]) for h, i in taken if h in index], 1)[0]
-        )
+        pieces = [(index[host], ids, ids[None]) for host, ids in taken if host in index]
+        return merged(self.ids.joined(pieces, columns=1)[0])
 
     def held_grants(self) -> tuple[Keys, Floats]:
         """The most that each pair may have been granted, by this controller or an earlier one."""
@@ -124,7 +123,7 @@ class Dataplane:
         return keys[first], np.maximum.reduceat(mbps, first)
 
     def read(self) -> Usage:
-        """From each host's shapers, or from its meters while its agent is not answering."""
+        """Reads each host's shapers, or its meters while its agent is not answering."""
         timeout_s = self.settings.stage_timeout_s
         readings, counters = {}, {}
         for mirror in self.by_name.values():
@@ -294,7 +293,7 @@ class Dataplane:
             mirror.limits.counters.restart(ids, np.nan)
 
     def _meters(self, host: str, limits: HostLimits) -> tuple[Kbps, Flags]:
-        """Their rates, and which have the short bucket."""
+        """The rates of a host's meters, and which of them have the short bucket."""
         table, shapers = self.by_name[host].limits, self.shapers.get(host)
         shaped = shapers is not None and shapers.installed is not None
         if shaped or not self.settings.routed:

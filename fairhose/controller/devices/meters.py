@@ -37,7 +37,7 @@ class Entries:
     ids: Ids  # sorted
     meter_ids: NDArray[np.int64]
     kbps: Kbps
-    short: Flags  # whether its bucket is
+    short: Flags  # whether the meter has the short bucket
 
 
 class LimitTable:
@@ -87,11 +87,10 @@ class LimitTable:
         return rates, kbps / 1e3 * (1 + TUNNEL_BYTES / frame)
 
     def backstop_kbps(self, limits: HostLimits) -> Kbps:
-        """Above the shapers, and left alone while that holds, since a change refills the bucket."""
+        """Rates above the shapers. A meter near its rate stays, as a change refills its bucket."""
         mbps, old = limits.mbps, self._installed_kbps(limits.ids)
-        return _kbps(
-            np.where((old >= 1030 * mbps) & (old <= 1200 * mbps), old, 1e3 * BACKSTOP * mbps)
-        )
+        near = (old >= 1030 * mbps) & (old <= 1200 * mbps)
+        return _kbps(np.where(near, old, 1e3 * BACKSTOP * mbps))
 
     def exact_kbps(self, limits: HostLimits) -> Kbps:
         """A meter counts frames without their tunnel, so its rate depends on their size."""
@@ -101,14 +100,12 @@ class LimitTable:
             # A trickle of small packets says nothing about the traffic that would fill the limit.
             busy = take(self.rates.sent_mbps, *row, 0.0) > 0.3 * limits.mbps
             frame[busy] = self.rates.frame_bytes[row[0][busy]]
-        wanted, old = (
-            1e3 * limits.mbps / (1 + TUNNEL_BYTES / frame),
-            self._installed_kbps(limits.ids),
-        )
+        wanted = 1e3 * limits.mbps / (1 + TUNNEL_BYTES / frame)
+        old = self._installed_kbps(limits.ids)
         return _kbps(np.where(np.abs(old - wanted) <= 0.01 * wanted, old, wanted))
 
     def short_buckets(self, ids: Ids) -> Flags:
-        """Without a shaper, a pair earns the long bucket by sending without flooding."""
+        """Without a shaper, a pair gets the long bucket once it sends and does not flood."""
         short = take(self.entries.short, *find(self.entries.ids, ids), True)
         if self.rates:
             row = find(self.rates.ids, ids)
@@ -143,9 +140,8 @@ class LimitTable:
         changed = np.flatnonzero(~same)
         columns = (column[changed].tolist() for column in (ids, meter_ids, kbps, short, known))
         for pair, meter_id, rate, is_short, existed in zip(*columns, strict=True):
-            changes.append(
-                EntryChange("modify" if existed else "add", meter(meter_id, rate, is_short))
-            )
+            entry = meter(meter_id, rate, is_short)
+            changes.append(EntryChange("modify" if existed else "add", entry))
             if not existed:
                 changes.append(EntryChange("add", limit_flow(pair, meter_id)))
         return changes, Entries(ids, meter_ids, kbps, short), ids[changed]

@@ -4,15 +4,8 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from fairhose.controller.devices.entries import (
-    Dump,
-    EntryChange,
-    FlowEntry,
-    Group,
-    Meter,
-    Program,
-    Switch,
-)
+from fairhose.controller.devices import entries
+from fairhose.controller.devices.entries import EntryChange
 from fairhose.controller.devices.meters import LimitTable
 
 log = logging.getLogger(__name__)
@@ -23,23 +16,23 @@ class Mirror:
         self.name = name
         self.limits = limits
         self.wake = wake
-        self.switch: Switch | None = None
-        self.flows: dict[int, FlowEntry] = {}
-        self.groups: dict[int, Group] = {}
-        self.stray_meters: list[Meter] = []
+        self.switch: entries.Switch | None = None
+        self.flows: dict[int, entries.FlowEntry] = {}
+        self.groups: dict[int, entries.Group] = {}
+        self.stray_meters: list[entries.Meter] = []
         self.ports_up: set[int] | None = None  # None until the switch has first been read
-        self.holds: Program | None = None  # the program that it is known to hold
+        self.holds: entries.Program | None = None  # the program that it is known to hold
         self.unconfirmed = 0  # changes of this interval that it refused or did not answer
         self.drift = 0  # entries ever found different from what it had confirmed
         self.fault: str | None = "not connected"
-        self._dump: Future[Dump] | None = None
+        self._dump: Future[entries.Dump] | None = None
         self._port_news: dict[int, bool] = {}
 
     @property
     def ready(self) -> bool:
         return self.switch is not None and self._dump is None
 
-    def connect(self, switch: Switch) -> None:
+    def connect(self, switch: entries.Switch) -> None:
         self.switch, self.holds, self._dump = switch, None, None
         self.fault = "not read yet"
         self.read_back()
@@ -66,7 +59,7 @@ class Mirror:
         if self.ports_up is not None:
             (self.ports_up.add if up else self.ports_up.discard)(port)
 
-    def poll(self) -> Dump | None:
+    def poll(self) -> entries.Dump | None:
         """Takes in the switch's answer to `read_back`, once that has come."""
         if not self._dump or not self._dump.done():
             return None
@@ -97,7 +90,7 @@ class Mirror:
         elif self._dump and not self._dump.done():
             self.fault = self.fault or "does not answer"
 
-    def changes(self, program: Program) -> tuple[list[EntryChange], list[EntryChange]]:
+    def changes(self, program: entries.Program) -> tuple[list[EntryChange], list[EntryChange]]:
         """First what only adds, then what redirects or removes: make before break."""
         stale = [self.flows[cookie] for cookie in self.flows.keys() - program.flows.keys()]
         taken = {found.slot for found in stale}
@@ -111,15 +104,15 @@ class Mirror:
             if cookie not in self.flows:
                 (redirect if wanted.slot in taken else make).append(EntryChange("add", wanted))
         unwanted = self.groups.keys() - {group.id for group in program.groups}
-        gone: list[FlowEntry | Group | Meter] = [*stale, *self.stray_meters]
+        gone: list[entries.FlowEntry | entries.Group | entries.Meter] = [*stale, *self.stray_meters]
         gone += (self.groups[each] for each in unwanted)
         return make, redirect + [EntryChange("delete", entry) for entry in gone]
 
-    def confirm(self, program: Program) -> None:
+    def confirm(self, program: entries.Program) -> None:
         self.flows, self.groups = program.flows, {group.id: group for group in program.groups}
         self.stray_meters, self.holds, self.fault = [], program, None
 
     def _contents(self) -> set[object]:
-        entries = self.limits.entries
-        limits = zip(entries.ids.tolist(), entries.kbps.tolist(), strict=True)
+        held = self.limits.entries
+        limits = zip(held.ids.tolist(), held.kbps.tolist(), strict=True)
         return {*self.flows, *self.groups.values(), *self.stray_meters, *limits}

@@ -45,7 +45,7 @@ class PairIds:
         return keys[rows], values[:, rows]
 
     def minimums_mbps(self, host: int) -> Floats:
-        """Of the host's VMs, in the order of their ids."""
+        """The minimums of the host's VMs, in the order of their ids."""
         first, last = np.searchsorted(self.senders.sorted, [host << 32, host + 1 << 32])
         return self.topology.vm_min[self.senders.order[first:last]]
 

@@ -70,7 +70,7 @@ class RemoteShapers:
         return Update(changed, removed, lease_s, self._token, drop_precedence)
 
     def no_higher(self, wanted: HostLimits) -> HostLimits:
-        """Than what is installed. A new pair has its limit, and no grant."""
+        """`wanted`, cut down to what is installed. A new pair has its limit, and no grant."""
         old = self.installed or wanted
         row = find(old.ids, wanted.ids)
         mbps = np.minimum(wanted.mbps, take(old.mbps, *row, np.inf))

@@ -50,8 +50,7 @@ class UnderlayPrograms:
         usual = routes.share[np.arange(len(src_leaf)), default[src_leaf, routes.dst_host]] == 1
         special = np.flatnonzero(~usual)
         for index, name in enumerate(self.fabric.leaves):
-            rows = special[src_leaf[special] == index]
-            own = Routes(routes.src_host[rows], routes.dst_host[rows], routes.share[rows])
+            own = routes.subset(special[src_leaf[special] == index])
             inputs = b"".join(a.tobytes() for a in (default[index], *vars(own).values()))
             if name not in self._leaves or self._leaves[name][0] != inputs:
                 self._leaves[name] = inputs, self._leaf(index, default[index].tolist(), own)
@@ -66,10 +65,7 @@ class UnderlayPrograms:
             match = dict(found.match)
             if "ipv4_src" not in match or not found.apply:
                 continue
-            pair = (
-                host.get(IPv4Address(match["ipv4_src"])),
-                host.get(IPv4Address(match["ipv4_dst"])),
-            )
+            pair = tuple(host.get(IPv4Address(match[end])) for end in ("ipv4_src", "ipv4_dst"))
             plane = found.apply[0][1] - GROUP_IDS.start
             if None not in pair and plane in range(planes):
                 mask = match.get("udp_src", (0, 0))[1]

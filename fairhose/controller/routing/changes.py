@@ -11,7 +11,7 @@ from fairhose.controller.routing import placement
 from fairhose.errors import InputError
 from fairhose.fabric.keys import ends, find, pair_keys
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.topology import Flags, Floats, Routes
+from fairhose.fabric.topology import Floats, Routes
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical
 
@@ -65,14 +65,10 @@ def shares_in(table: Routes, wanted: Routes) -> Floats:
     return share
 
 
-def some_of(routes: Routes, chosen: Flags) -> Routes:
-    return Routes(routes.src_host[chosen], routes.dst_host[chosen], routes.share[chosen])
-
-
 def moves_between(before: Routes, after: Routes) -> Routes:
     """The rows of `after` that `before` has too, but with other shares."""
     old = shares_in(before, after)
-    return some_of(after, old.any(axis=1) & (old != after.share).any(axis=1))
+    return after.subset(old.any(axis=1) & (old != after.share).any(axis=1))
 
 
 def named_routes(fabric: Fabric, state: State, moves: Iterable[Move]) -> Routes:
@@ -99,12 +95,10 @@ def named_routes(fabric: Fabric, state: State, moves: Iterable[Move]) -> Routes:
 
 
 def proposal(fabric: Fabric, state: State, moves: Iterable[Move]) -> RouteChange:
-    change = RouteChange(
-        "operator", moves_between(state.routes, named_routes(fabric, state, moves))
-    )
-    if not len(change.moves.share):
+    changed = moves_between(state.routes, named_routes(fabric, state, moves))
+    if not len(changed.share):
         raise InputError("nothing to change: the traffic already takes these routes")
-    return change
+    return RouteChange("operator", changed)
 
 
 def draining(fabric: Fabric, state: State, name: str) -> RouteChange:

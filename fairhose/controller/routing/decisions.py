@@ -51,13 +51,13 @@ class Decision:
     times: int = 1
 
     @classmethod
-    def on(cls, fabric: Fabric, routes: Routes, found: Assessment) -> "Decision":
-        """Before its time is known, or whether an accepted change is made."""
+    def on(cls, fabric: Fabric, routes: Routes, found: Assessment, most: int | None) -> "Decision":
+        """A decision without its time or outcome yet, with forecasts for `most` tenants."""
         change, verdict = found.change, _VERDICTS[found.finding]
         decision = cls(0.0, change.describe(fabric, routes), change.cause, verdict, found.reason)
         if not (found.before and found.after):
             return decision
-        tenants = forecasts(fabric, found.before, found.after, MOST_TENANTS)
+        tenants = forecasts(fabric, found.before, found.after, most)
         return replace(decision, gain=found.gain, tenants=tenants)
 
 

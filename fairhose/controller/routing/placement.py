@@ -139,9 +139,8 @@ class Trunks:
         boundless = 2 * (leaves + pods)  # stands in for the core links of a route inside a pod
         core = 2 * leaves + np.stack([src_pod, pods + dst_pod], axis=1)
         core[src_pod == dst_pod] = boundless
-        self.nodes = np.column_stack([src, leaves + dst, core]).astype(
-            np.intp, order="C"
-        )  # [routes, 4]
+        nodes = np.column_stack([src, leaves + dst, core])  # [routes, 4]
+        self.nodes = nodes.astype(np.intp, order="C")
         self.capacity = np.concatenate(
             [topology.uplink_mbps] * 2
             + [topology.core_mbps] * 2
@@ -162,7 +161,7 @@ class Trunks:
         return self.load > self.capacity * FITS
 
     def fullness(self) -> float:
-        """Of the fullest link."""
+        """The load of the fullest link, as a fraction of its rate."""
         return float((self.load / np.maximum(self.capacity, BIT_PER_SECOND)).max())
 
     def overload_mbps(self) -> float:

@@ -8,17 +8,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from fairhose.allocation.problem import Problem, build_problem
-from fairhose.controller.routing.placement import (
-    BUCKETS,
-    FITS,
-    TrunkArrays,
-    Trunks,
-    in_buckets,
-    no_routes,
-    per_route,
-    routes_for,
-    set_share,
-)
+from fairhose.controller.routing import placement
+from fairhose.controller.routing.placement import BUCKETS, FITS, TrunkArrays, Trunks
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 
 # Of a link's rate, or of the floors that move. Rounding to buckets alone can gain less.
@@ -32,13 +23,13 @@ def refitted(
 
     def problem_on(chosen: Routes) -> Problem:
         if not demands.mbps.all():  # silent pairs have no route, and take their leaf's default
-            chosen = routes_for(topology, demands.src, demands.dst, chosen)
+            chosen = placement.routes_for(topology, demands.src, demands.dst, chosen)
         return build_problem(topology, demands, chosen, headroom)
 
     problem = problem_on(routes)
     if problem.shortfall_mbps(problem.floor) <= 0:
         return routes, problem
-    needed_mbps = per_route(topology, routes, demands.src, demands.dst, problem.promised)
+    needed_mbps = placement.per_route(topology, routes, demands.src, demands.dst, problem.promised)
     moved = fit_floors(topology, routes, needed_mbps)
     return moved, problem if moved is routes else problem_on(moved)
 
@@ -77,7 +68,7 @@ def _placements(topology: Topology, routes: Routes, trunks: Trunks) -> Iterator[
     # Spreading the routes of one overloaded switch can overload the next.
     while (chosen := trunks.overloaded()[trunks.nodes].any(axis=(1, 2)) & may_spread).any():
         share, may_spread = trunks.share.copy(), may_spread & ~chosen
-        share[chosen] = in_buckets(rates[chosen])
+        share[chosen] = placement.in_buckets(rates[chosen])
         yield (trunks := Trunks(topology, replace(routes, share=share), trunks.mbps))
     yield _relieved(topology, routes, trunks)
 
@@ -85,9 +76,8 @@ def _placements(topology: Topology, routes: Routes, trunks: Trunks) -> Iterator[
 def _relieved(topology: Topology, routes: Routes, trunks: Trunks) -> Trunks:
     """After the routes on overloaded links have moved, the largest first."""
     trunks = Trunks(topology, replace(routes, share=trunks.share), trunks.mbps)
-    crowded = np.flatnonzero(
-        (trunks.overloaded()[trunks.nodes].any(axis=1) & (trunks.share > 0)).any(axis=1)
-    )
+    overloaded = trunks.overloaded()[trunks.nodes].any(axis=1)  # [routes, planes]
+    crowded = np.flatnonzero((overloaded & (trunks.share > 0)).any(axis=1))
     crowded = crowded[np.argsort(-trunks.mbps[crowded], kind="stable")]
     for may_split in (False, True):
         _relieve(trunks.arrays(), crowded, may_split)
@@ -111,17 +101,17 @@ def _relieve(trunks: TrunkArrays, routes: NDArray[np.intp], may_split: bool) -> 
             best, total = plane if room[plane] > room[best] else best, total + room[plane]
         if crowded and room[best] > 0 and room[best] * FITS >= mbps[route]:
             for plane in range(planes):
-                set_share(trunks, route, plane, 1.0 if plane == best else 0.0)
+                placement.set_share(trunks, route, plane, 1.0 if plane == best else 0.0)
         elif crowded and may_split and total > 0:
             reached, dealt = 0.0, 0
             for plane in range(planes):
                 reached += room[plane]
                 edge = round(reached / total * BUCKETS)
-                set_share(trunks, route, plane, (edge - dealt) / BUCKETS)
+                placement.set_share(trunks, route, plane, (edge - dealt) / BUCKETS)
                 dealt = edge
 
 
 def warm_up(topology: Topology) -> None:
-    routes = no_routes(topology.planes)
+    routes = placement.no_routes(topology.planes)
     _relieved(topology, routes, Trunks(topology, routes, np.empty(0)))
-    in_buckets(routes.share)
+    placement.in_buckets(routes.share)

@@ -47,10 +47,9 @@ class RollbackCheck:
         keys = before.state.estimates.keys[affected]
         row = find(latest.estimates.keys, keys)
         limit = take(latest.limits.mbps, *find(latest.limits.keys, keys), np.inf)
+        old_routes = replace(change.moves, share=shares_in(latest.routes, change.moves))
         return cls(
-            replace(
-                change, moves=replace(change.moves, share=shares_in(latest.routes, change.moves))
-            ),
+            replace(change, moves=old_routes),
             keys,
             problem.weight[affected],
             problem.floor[affected],

@@ -16,7 +16,7 @@ import numpy as np
 from fairhose.controller.loop import State
 from fairhose.controller.routing import hold_down
 from fairhose.controller.routing.changes import Cause, RouteChange, moves_between, shares_in
-from fairhose.controller.routing.decisions import Decision, DecisionLog, Verdict
+from fairhose.controller.routing.decisions import MOST_TENANTS, Decision, DecisionLog, Verdict
 from fairhose.controller.routing.gate.evaluation import Models
 from fairhose.controller.routing.gate.review import review_candidates, review_proposal
 from fairhose.controller.routing.gate.verdicts import Assessment
@@ -45,7 +45,7 @@ def at_once(review: Review) -> Future[Findings]:
 
 @dataclass(frozen=True, eq=False)
 class RouteRequest:
-    """An operator's. It holds names, so it can be read again if the fabric changes meanwhile."""
+    """An operator's request. It holds names, so it can be read again if the fabric changes."""
 
     # None asks for the controller's own candidates.
     read: Callable[[Fabric, State], RouteChange] | None
@@ -111,9 +111,8 @@ class Steering:
             if overtaken.request:
                 self.ask(overtaken.request, fabric, after, now_s)
 
-        rest = len(after.estimates.keys) // PAIRS_PER_INTERVAL + (
-            1 if self._news else REST_INTERVALS
-        )
+        least_rest = 1 if self._news else REST_INTERVALS
+        rest = least_rest + len(after.estimates.keys) // PAIRS_PER_INTERVAL
         due = now_s - self._searched_s > (rest - 0.5) * self.interval_s
         if self.reroute and due and not (self._pending or self._rollback_check):
             self._search(None, fabric, after, now_s)
@@ -168,7 +167,7 @@ class Steering:
                 log.exception("the routing gate failed")
                 nothing = RouteChange("hot uplink", no_routes(state.topology.planes))
                 found = [Assessment(nothing, "unknown", f"the gate failed: {error!r}")]
-            return [(each, Decision.on(fabric, state.routes, each)) for each in found]
+            return [(each, Decision.on(fabric, state.routes, each, MOST_TENANTS)) for each in found]
 
         self._pending.append(_Pending(self.submit(guarded), request, self._epoch, state.routes))
 
@@ -247,9 +246,8 @@ class Steering:
                 verdict = "applied" if each.finding == "accepted" else "forced"
                 verdict = "withheld" if self.observe_only else verdict
             elif each.finding == "vetoed" and each.change.cause != "operator":
-                self._hold_down.forbid(
-                    each.change.moves, now_s + hold_down.AFTER_VETO * self.interval_s
-                )
+                until_s = now_s + hold_down.AFTER_VETO * self.interval_s
+                self._hold_down.forbid(each.change.moves, until_s)
                 self._news = True
             decisions.append(self.decisions.add(replace(decision, clock_s=now_s, verdict=verdict)))
         if request:

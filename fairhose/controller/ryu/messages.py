@@ -5,20 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fairhose.controller.devices.entries import (
-    GROUP_IDS,
-    LEARNED_COOKIE,
-    METER_IDS,
-    OWNER,
-    OWNER_MASK,
-    Action,
-    Dump,
-    EntryChange,
-    FlowEntry,
-    Group,
-    Meter,
-    MeterCounters,
-)
+from fairhose.controller.devices import entries
+from fairhose.controller.devices.entries import Dump, EntryChange, FlowEntry, Group, Meter
 from fairhose.controller.ryu.framework import ofp, parser
 
 _EVERY_BIT = 2**64 - 1
@@ -30,7 +18,7 @@ _LEARNED_PRIORITY = 40_000
 
 
 def encoded(datapath: Any, request: Any, xid: int) -> bytes:
-    """A EntryChange, or one of the framework's messages, as it goes on the wire."""
+    """An EntryChange, or one of the framework's messages, as it goes on the wire."""
     if isinstance(request, EntryChange):
         verb, entry = request
         if isinstance(entry, Meter):  # thousands an interval, so without the framework's objects
@@ -69,7 +57,7 @@ def _message(datapath: Any, verb: str, entry: FlowEntry | Group) -> Any:
 
 def dump_requests(datapath: Any) -> list[Any]:
     return [
-        parser.OFPFlowStatsRequest(datapath, cookie=OWNER, cookie_mask=OWNER_MASK),
+        parser.OFPFlowStatsRequest(datapath, cookie=entries.OWNER, cookie_mask=entries.OWNER_MASK),
         parser.OFPGroupDescStatsRequest(datapath),
         parser.OFPMeterConfigStatsRequest(datapath),
         parser.OFPPortDescStatsRequest(datapath),
@@ -79,13 +67,13 @@ def dump_requests(datapath: Any) -> list[Any]:
 def dump_from(flows: list, groups: list, meters: list, ports: list) -> Dump:
     return Dump(
         [_flow(each) for each in flows],
-        [_group(each) for each in groups if each.group_id in GROUP_IDS],
-        [_meter(each) for each in meters if each.meter_id in METER_IDS],
+        [_group(each) for each in groups if each.group_id in entries.GROUP_IDS],
+        [_meter(each) for each in meters if each.meter_id in entries.METER_IDS],
         {port.port_no for port in ports if is_up(port)},
     )
 
 
-def counters_from(meters: list, clock_s: float) -> MeterCounters:
+def counters_from(meters: list, clock_s: float) -> entries.MeterCounters:
     rows = [
         (
             m.meter_id,
@@ -97,7 +85,7 @@ def counters_from(meters: list, clock_s: float) -> MeterCounters:
         for m in meters
         for band in m.band_stats[:1]
     ]
-    return MeterCounters(clock_s, np.array(rows, np.uint64).reshape(-1, 5))
+    return entries.MeterCounters(clock_s, np.array(rows, np.uint64).reshape(-1, 5))
 
 
 def is_up(port: Any) -> bool:
@@ -121,7 +109,7 @@ def _instructions(entry: FlowEntry) -> list[Any]:
     return steps
 
 
-def _action(action: Action) -> Any:
+def _action(action: entries.Action) -> Any:
     match action:
         case ("output", port):
             return parser.OFPActionOutput(port)
@@ -137,7 +125,11 @@ def _action(action: Action) -> Any:
             fields = ("in_port_nxm", 16), ("eth_dst_nxm", 48)
             specs = [parser.NXFlowSpecMatch((name, 0), (name, 0), bits) for name, bits in fields]
             return parser.NXActionLearn(
-                table, specs, hard_timeout=1, priority=_LEARNED_PRIORITY, cookie=LEARNED_COOKIE
+                table,
+                specs,
+                hard_timeout=1,
+                priority=_LEARNED_PRIORITY,
+                cookie=entries.LEARNED_COOKIE,
             )
     raise ValueError(f"unknown action {action}")
 
@@ -145,13 +137,12 @@ def _action(action: Action) -> Any:
 def _flow(found: Any) -> FlowEntry:
     meters = [step.meter_id for step in found.instructions if hasattr(step, "meter_id")]
     actions = [action for step in found.instructions for action in getattr(step, "actions", ())]
+    groups = [action.group_id for action in actions if hasattr(action, "group_id")]
     return FlowEntry(
         found.table_id,
         found.priority,
         tuple(sorted(found.match.items())),
-        apply=tuple(
-            ("group", action.group_id) for action in actions if hasattr(action, "group_id")
-        ),
+        apply=tuple(("group", group) for group in groups),
         meter=meters[0] if meters else None,
         cookie=found.cookie,
     )

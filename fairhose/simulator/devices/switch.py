@@ -6,14 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fairhose.controller.devices.entries import (
-    Dump,
-    EntryChange,
-    FlowEntry,
-    Group,
-    Meter,
-    MeterCounters,
-)
+from fairhose.controller.devices import entries
 
 T = TypeVar("T")
 
@@ -25,9 +18,9 @@ class SimulatedSwitch:
     def __init__(self, ports: Iterable[int], clock: Callable[[], float]) -> None:
         self.clock = clock
         self.ports_up = set(ports)
-        self.flows: dict[tuple, FlowEntry] = {}  # by slot
-        self.groups: dict[int, Group] = {}
-        self.meters: dict[int, Meter] = {}
+        self.flows: dict[tuple, entries.FlowEntry] = {}  # by slot
+        self.groups: dict[int, entries.Group] = {}
+        self.meters: dict[int, entries.Meter] = {}
         self.counts: dict[int, list[int]] = {}  # offered bytes and packets, then dropped ones
         self.most_meters = 200_000
         self.stalled = False
@@ -35,21 +28,21 @@ class SimulatedSwitch:
         self._slots: dict[int, tuple] = {}  # by cookie
         self._users: dict[int, set[int]] = {}  # by meter: the cookies of its flows
 
-    def dump(self) -> Future[Dump]:
-        def read() -> Dump:
+    def dump(self) -> Future[entries.Dump]:
+        def read() -> entries.Dump:
             flows, groups = list(self.flows.values()), list(self.groups.values())
-            return Dump(flows, groups, list(self.meters.values()), set(self.ports_up))
+            return entries.Dump(flows, groups, list(self.meters.values()), set(self.ports_up))
 
         return self._answer(read)
 
-    def meter_counters(self) -> Future[MeterCounters]:
-        def read() -> MeterCounters:
+    def meter_counters(self) -> Future[entries.MeterCounters]:
+        def read() -> entries.MeterCounters:
             rows = [(meter, *counts) for meter, counts in self.counts.items()]
-            return MeterCounters(self.clock(), np.array(rows, np.uint64).reshape(-1, 5))
+            return entries.MeterCounters(self.clock(), np.array(rows, np.uint64).reshape(-1, 5))
 
         return self._answer(read)
 
-    def apply(self, changes: Sequence[EntryChange]) -> Future[list[str]]:
+    def apply(self, changes: Sequence[entries.EntryChange]) -> Future[list[str]]:
         return self._answer(lambda: [f"{c}: {why}" for c in changes if (why := self._change(c))])
 
     def resume(self) -> None:
@@ -64,11 +57,11 @@ class SimulatedSwitch:
             self.resume()
         return answer
 
-    def _change(self, change: EntryChange) -> str | None:
+    def _change(self, change: entries.EntryChange) -> str | None:
         verb, entry = change
-        if isinstance(entry, Meter):
+        if isinstance(entry, entries.Meter):
             return self._change_meter(verb, entry)
-        if isinstance(entry, Group):
+        if isinstance(entry, entries.Group):
             if verb == "delete":
                 self.groups.pop(entry.id, None)
             elif (entry.id in self.groups) == (verb == "add"):
@@ -89,7 +82,7 @@ class SimulatedSwitch:
                 self._users[entry.meter].add(entry.cookie)
         return None
 
-    def _change_meter(self, verb: str, meter: Meter) -> str | None:
+    def _change_meter(self, verb: str, meter: entries.Meter) -> str | None:
         if verb == "delete":
             for cookie in self._users.pop(meter.id, ()):
                 self._delete_flow(cookie)

@@ -23,11 +23,11 @@ class FluidShapers:
 
     def passed(self, wanted_mbps: Floats) -> Floats:
         """As HTB does: each class's grant, then equal parts of what the VM's maximum leaves."""
-        common = _dealt(self.src, wanted_mbps * ~self.listed, self.limits.unlisted_mbps)
+        common = _max_min(self.src, wanted_mbps * ~self.listed, self.limits.unlisted_mbps)
         wanted = np.where(self.listed, np.minimum(wanted_mbps, self.limit_mbps), common)
-        assured = _dealt(self.src, np.minimum(wanted, self.grant_mbps), self.vm_max)
+        assured = _max_min(self.src, np.minimum(wanted, self.grant_mbps), self.vm_max)
         left = self.vm_max - self._by_vm(assured)
-        return assured + _dealt(self.src, wanted - assured, np.maximum(left, 0))
+        return assured + _max_min(self.src, wanted - assured, np.maximum(left, 0))
 
     def coloured(self, passed_mbps: Floats) -> list[Floats]:
         """Green, yellow and red. A VM's pairs have what is left of its minimum by their rates."""
@@ -38,7 +38,7 @@ class FluidShapers:
         return [green, yellow, rest - yellow]
 
     def causes(self, wanted_mbps: Floats) -> Flags:
-        """[2, pairs]: which are beyond their grants, and which held below their VM's minimum."""
+        """[2, pairs]: the pairs beyond their grants, and those held below their VM's minimum."""
         below = self._by_vm(np.minimum(wanted_mbps, self.limit_mbps)) < 0.99 * self.vm_min
         held = (wanted_mbps > self.limit_mbps) & below[self.src]
         return np.stack([wanted_mbps > self.grant_mbps, held])
@@ -79,7 +79,7 @@ class FluidCounters:
 
 
 @kernel
-def _dealt(vm: Indices, wanted: Floats, most: Floats) -> Floats:
+def _max_min(vm: Indices, wanted: Floats, most: Floats) -> Floats:
     """Max-min shares of each VM's `most` among its pairs, which stand together."""
     given, first = wanted.copy(), 0
     while first < len(vm):

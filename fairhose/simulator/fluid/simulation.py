@@ -54,9 +54,8 @@ def simulate(
 
         auditor.audit(step, offer.mbps, flow.delivered_mbps)
         record.utilisation[step] = flow.utilisation
-        record.tenants["delay_ms"][step] = auditor.mean_by_tenant(
-            flow.delay_ms, flow.delivered_mbps > 0
-        )
+        arriving = flow.delivered_mbps > 0
+        record.tenants["delay_ms"][step] = auditor.mean_by_tenant(flow.delay_ms, arriving)
         if regime.limited:
             auditor.note_limits(step, shapers.vm_limit_mbps(offer.mbps > 0))
         if watch:

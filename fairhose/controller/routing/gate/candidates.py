@@ -23,7 +23,7 @@ HOT = 0.8  # of a link's rate
 MOST_MOVES = 512  # in one change; each may cost a leaf one more flow
 
 _BETTER = 0.02  # of a link's rate: the least that a move must take off the fullest link of a path
-_SHUNNED = 100  # a link that a drain should avoid is made to look this many times full
+_AVOIDED = 100  # a link that a drain should avoid is made to look this many times full
 
 Step = tuple[int, int]  # a row of the routes, and the plane that it moves to
 
@@ -42,11 +42,11 @@ def around_drain(fabric: Fabric, now: Evaluation, drain: RouteChange) -> list[Ro
     sent, free = now.per_route(now.sent_mbps), np.zeros(state.routes.share.shape, bool)
     plans = [_balance(placement.Trunks(state.usable, state.routes, sent), displaced, free)]
 
-    delicate = now.per_route(np.isfinite(objectives_ms(fabric))[now.tenant].astype(float))
-    shunned = placement.Trunks(state.usable, state.routes, delicate).load[:-1] > 0
+    with_objective = now.per_route(np.isfinite(objectives_ms(fabric))[now.tenant].astype(float))
+    avoided = placement.Trunks(state.usable, state.routes, with_objective).load[:-1] > 0
     trunks = placement.Trunks(state.usable, state.routes, sent)
-    trunks.load[:-1] += shunned * trunks.capacity[:-1] * _SHUNNED
-    plans.append(_balance(trunks, displaced & (delicate == 0), free))
+    trunks.load[:-1] += avoided * trunks.capacity[:-1] * _AVOIDED
+    plans.append(_balance(trunks, displaced & (with_objective == 0), free))
     return _distinct([drain, *(replace(drain, moves=_moves(state.routes, p)) for p in plans if p)])
 
 
@@ -78,13 +78,12 @@ def _for_rates(
     without_first[steps[0]] = True
     plans = [steps, steps[: len(steps) // 4 + 1], balanced(without_first)[:1]]
     changes = []
-    for plan in (*plans, _homeward(state, trunks, barred)):
+    for plan in (*plans, _back_to_default(state, trunks, barred)):
         if plan:
             first = plan[0][0]
             cause: Cause = "held back" if held[first] and heat[first] >= HOT else "hot uplink"
-            changes.append(
-                RouteChange("link back" if link_back else cause, _moves(state.routes, plan))
-            )
+            moves = _moves(state.routes, plan)
+            changes.append(RouteChange("link back" if link_back else cause, moves))
     return changes
 
 
@@ -93,9 +92,8 @@ def _for_delay(fabric: Fabric, now: Evaluation, barred: Flags) -> list[RouteChan
     if now.delay_s is None:
         return []
     state, sent = now.state, now.per_route(now.sent_mbps)
-    lateness = now.per_route(
-        np.maximum(1e3 * now.delay_s / objectives_ms(fabric)[now.tenant] - 1, 0)
-    )
+    of_objective = 1e3 * now.delay_s / objectives_ms(fabric)[now.tenant]
+    lateness = now.per_route(np.maximum(of_objective - 1, 0))
     if not (late := lateness > 0).any():
         return []
     trunks = placement.Trunks(state.usable, state.routes, sent)
@@ -109,18 +107,18 @@ def _for_delay(fabric: Fabric, now: Evaluation, barred: Flags) -> list[RouteChan
     return [RouteChange("delay objective", _moves(state.routes, plan)) for plan in plans if plan]
 
 
-def _homeward(state: State, trunks: placement.Trunks, barred: Flags) -> list[Step]:
+def _back_to_default(state: State, trunks: placement.Trunks, barred: Flags) -> list[Step]:
     """After a large failure has ended: the pinned routes whose default path is emptier.
 
     A route on its default needs no flow, so there may be any number of these.
     """
     t, routes = state.usable, state.routes
-    home = placement.default_plane(t, t.host_leaf[routes.src_host], routes.dst_host)
-    every = np.arange(len(home))
+    default = placement.default_plane(t, t.host_leaf[routes.src_host], routes.dst_host)
+    every = np.arange(len(default))
     full = _fullness(trunks).sum(axis=1)  # not the fullest link, which is often the far one
-    emptier = full[every, home] < (full * routes.share).sum(axis=1) - _BETTER
-    rows = np.flatnonzero(emptier & (routes.share.max(axis=1) == 1) & ~barred[every, home])
-    steps = zip(rows.tolist(), home[rows].tolist(), strict=True)
+    emptier = full[every, default] < (full * routes.share).sum(axis=1) - _BETTER
+    rows = np.flatnonzero(emptier & (routes.share.max(axis=1) == 1) & ~barred[every, default])
+    steps = zip(rows.tolist(), default[rows].tolist(), strict=True)
     return list(steps) if len(rows) > MOST_MOVES else []
 
 

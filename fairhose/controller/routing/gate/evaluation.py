@@ -109,14 +109,10 @@ class Models:
     def with_delays(self, fabric: Fabric, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
         """One call for all. They must share their links' rates, though not their drains."""
         queues = FabricQueues(fabric, evaluations[0].state.topology)
-        routed = [
-            queues.routed(
-                replace(each.state.estimates.demands(), mbps=each.sent_mbps),
-                each.held,
-                each.state.routes,
-            )
-            for each in evaluations
-        ]
+        routed = []
+        for each in evaluations:
+            sent = replace(each.state.estimates.demands(), mbps=each.sent_mbps)
+            routed.append(queues.routed(sent, each.held, each.state.routes))
         try:
             predictions = self.predictor(queues.network, [each.flows for each in routed])
         except (InputError, UnavailableError) as error:
@@ -125,9 +121,8 @@ class Models:
         for evaluation, traffic, prediction in zip(evaluations, routed, predictions, strict=True):
             delay_s, loss = traffic.per_pair(prediction)
             if not (np.isfinite(delay_s) & (delay_s >= 0)).all():
-                answered.append(
-                    replace(evaluation, doubt="the delay model's answer is not a delay")
-                )
+                cause = "the delay model's answer is not a delay"
+                answered.append(replace(evaluation, doubt=cause))
                 continue
             outside = next(iter(prediction.outside), None)
             doubt = outside and f"outside the delay model's training: {outside}"

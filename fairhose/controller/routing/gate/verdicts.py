@@ -81,11 +81,11 @@ def _neighbours(before: Evaluation, after: Evaluation) -> Flags:
     state, problem = before.state, before.problem
     old, new = state.routes.share, after.state.routes.share
     trunks = placement.Trunks(state.topology, state.routes, np.zeros(len(old)))
-    stirred = np.zeros(trunks.capacity.shape, bool)
+    touched = np.zeros(trunks.capacity.shape, bool)
     route, plane = np.nonzero(old != new)
-    stirred[trunks.nodes[route], plane[:, None]] = True
-    stirred &= np.isfinite(trunks.capacity)
-    near = (stirred[trunks.nodes].any(axis=1) & (old > 0)).sum(axis=1) > 0
+    touched[trunks.nodes[route], plane[:, None]] = True
+    touched &= np.isfinite(trunks.capacity)
+    near = (touched[trunks.nodes].any(axis=1) & (old > 0)).sum(axis=1) > 0
     hosts = placement.host_pairs(state.topology, problem.src, problem.dst)[0]
     return take(near, *find(placement.route_keys(state.routes), hosts), False)
 

@@ -12,7 +12,7 @@ from fairhose.controller.routing.changes import Move, RouteChange, moves_between
 from fairhose.controller.routing.decisions import Decision, forecasts
 from fairhose.controller.routing.gate.evaluation import Evaluation, Models
 from fairhose.controller.routing.gate.review import review_candidates, review_proposal
-from fairhose.controller.routing.gate.verdicts import Assessment, objectives_ms
+from fairhose.controller.routing.gate.verdicts import objectives_ms
 from fairhose.errors import InputError
 from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.model import Fabric, Link
@@ -36,13 +36,14 @@ def stated(fabric: Fabric, demands: Demands, pinned: Iterable[Move] = ()) -> loo
 
 
 def if_changed(models: Models, fabric: Fabric, state: loop.State, change: RouteChange) -> Decision:
-    return _decision(fabric, state, review_proposal(models, fabric, state, change))
+    found = review_proposal(models, fabric, state, change)
+    return Decision.on(fabric, state.routes, found, most=None)
 
 
 def if_left_alone(models: Models, fabric: Fabric, state: loop.State) -> Decision:
     """The controller's own best candidate."""
     if found := review_candidates(models, fabric, state, np.zeros(state.routes.share.shape, bool)):
-        return _decision(fabric, state, found[0])
+        return Decision.on(fabric, state.routes, found[0], most=None)
     now = models.with_delays(fabric, [models.evaluate(state)])[0]
     reason = "no better placement was found" + (f"; {now.doubt}" if now.doubt else "")
     return Decision(0.0, "none", "operator", "kept", reason, None, forecasts(fabric, now, now))
@@ -57,9 +58,8 @@ def if_failed(models: Models, fabric: Fabric, state: loop.State, links: Sequence
     moves = RouteChange("failure", moves_between(before.state.routes, after.state.routes))
     reason = "; ".join(["a repair does not wait for the gate", *_warnings(fabric, after)])
     change = moves.describe(fabric, before.state.routes)
-    return Decision(
-        0.0, change, "failure", "required", reason, None, forecasts(fabric, before, after)
-    )
+    tenants = forecasts(fabric, before, after)
+    return Decision(0.0, change, "failure", "required", reason, tenants=tenants)
 
 
 def links_named(fabric: Fabric, ends: Sequence[str]) -> list[Link]:
@@ -69,13 +69,6 @@ def links_named(fabric: Fabric, ends: Sequence[str]) -> list[Link]:
     if links := [link for link in fabric.links if canonical(ends[0]) in link]:
         return links
     raise InputError(unknown("switch", ends[0], {end for link in fabric.links for end in link}))
-
-
-def _decision(fabric: Fabric, state: loop.State, found: Assessment) -> Decision:
-    decision = Decision.on(fabric, state.routes, found)
-    if found.before and found.after:
-        return replace(decision, tenants=forecasts(fabric, found.before, found.after))
-    return decision
 
 
 def _warnings(fabric: Fabric, after: Evaluation) -> list[str]:
