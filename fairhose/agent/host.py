@@ -88,8 +88,8 @@ class HostShapers:
             if update.token != self._token:
                 return Receipt(time.monotonic(), ["the request follows an outdated reading"])
             refused = [f"no VM of this host is on port {p}" for p in wanted if p not in self.vms]
-            planted = self._plant(refused)
-            if planted or update.drop_precedence != self._coloured or not self._leased:
+            created = self._create_trees(refused)
+            if created or update.drop_precedence != self._coloured or not self._leased:
                 self._coloured, self._leased = update.drop_precedence, True
                 self._describe_vms()
             after = {
@@ -98,7 +98,7 @@ class HostShapers:
             }
             if errors := self._install(after):
                 refused.append(f"tc: {errors}")
-            for vm in planted:  # last, so that its presence shows that the rest is whole
+            for vm in created:  # last, so that its presence shows that the rest is whole
                 self.marker.attach(vm)
             self.lease_ends_s = time.monotonic() + update.lease_s
             return Receipt(time.monotonic(), refused[:20])
@@ -167,7 +167,7 @@ class HostShapers:
         vms = (self.vms[port] for port in self._classes)
         self.marker.set_vms(vms, self._coloured, self._leased)
 
-    def _plant(self, refused: list[str]) -> list[Vm]:
+    def _create_trees(self, refused: list[str]) -> list[Vm]:
         """Gives an empty tree to each VM that has none, and returns those VMs."""
         vms = [vm for port, vm in self.vms.items() if port not in self._classes]
         devices = {name for _, name in if_nameindex()} if vms else set()
@@ -179,7 +179,7 @@ class HostShapers:
         links = [f"link add {tree.ifb} type ifb" for tree in trees if tree.ifb not in devices]
         links += (f"link set {tree.ifb} addrgenmode none up" for tree in trees)
         tc.run("tc", (f"qdisc add dev {vm.device} ingress" for vm in vms))  # unless it has one
-        errors = tc.run("ip", links)[1] or tc.run("tc", (c for t in trees for c in t.plant()))[1]
+        errors = tc.run("ip", links)[1] or tc.run("tc", (c for t in trees for c in t.create()))[1]
         if errors:
             refused.append(errors)
             return []

@@ -87,7 +87,7 @@ class Marker:
             self._programs.detach(vm.device, parent)
 
     def set_vms(self, vms: Iterable[Vm], coloured: bool, leased: bool) -> None:
-        """Forgets all other VMs."""
+        """Writes these VMs to the maps, and removes all others."""
         listed = {if_nametoindex(vm.device): vm for vm in vms}
         peers = {
             (vni, mac)
@@ -108,7 +108,7 @@ class Marker:
         self._arrivals.delete([pair_id(p, mac) for p, mac in ends if mac not in by_port.get(p, ())])
 
     def classes(self) -> dict[int, Class]:
-        """By pair."""
+        """Each pair's class, by the pair's id."""
         ids, entries = self._pairs.items()
         columns = entries[["class", "grant_mbps", "limit_mbps"]].tolist()
         return {pair: Class(*row) for pair, row in zip(ids.tolist(), columns, strict=True)}
@@ -125,7 +125,7 @@ class Marker:
         self._queues.delete(_queue_ids(classes))
 
     def remove_queues(self, classes: Iterable[tuple[int, int]]) -> None:
-        """Each is a port and a class's number."""
+        """Each of `classes` is a port and a class's number."""
         self._queues.delete([pair_id(port, number) for port, number in classes])
 
     def counts(self, ids: Ids) -> NDArray[np.int64]:

@@ -56,8 +56,8 @@ class Tree:
     ifb: str
     saved_s: float  # a pair can save up this much of its grant, to make up for a stall
 
-    def plant(self) -> list[str]:
-        """Without classes, on an IFB device that exists."""
+    def create(self) -> list[str]:
+        """The commands for a tree without classes, on an IFB device that exists."""
         return [
             f"qdisc replace dev {self.ifb} root handle fffe: pfifo",
             f"qdisc replace dev {self.ifb} root handle 1: htb",

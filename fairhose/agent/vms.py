@@ -28,7 +28,7 @@ class Vm:
 
 
 def vms_of(fabric: Fabric, host: str) -> dict[int, Vm]:
-    """By switch port."""
+    """The host's VMs, by switch port."""
     host = canonical(host)
     if host not in fabric.host_index:
         raise InputError(unknown("host", host, fabric.hosts))

@@ -74,20 +74,20 @@ class Map:
         return every[order], np.concatenate(values)[order]
 
     def update(self, keys: ArrayLike, values: ArrayLike) -> None:
-        """In the order given. Each entry is replaced whole, so no packet sees half a change."""
+        """Writes the entries in order. Each is replaced whole, so no packet sees half a change."""
         batch = np.array(keys, self.key), np.array(values, self.value)
         count = c_uint32(len(batch[0]))
         _call("bpf_map_update_batch", self.fd, *map(_address, batch), byref(count), None)
 
     def add_zeros(self, keys: ArrayLike) -> None:
-        """For those of the keys that are not there yet."""
+        """Adds an entry of zeros for each key that is not there yet."""
         zeros = np.zeros(1, self.value)
         for key in np.array(keys, self.key).reshape(-1, 1):
             arguments = _address(key), _address(zeros), c_uint64(_IF_ABSENT)
             _call("bpf_map_update_elem", self.fd, *arguments, unless=errno.EEXIST)
 
     def delete(self, keys: ArrayLike) -> None:
-        """Those of the keys that are there."""
+        """Deletes these keys, and passes over any that is not there."""
         for key in np.array(keys, self.key).reshape(-1, 1):
             _call("bpf_map_delete_elem", self.fd, _address(key), unless=errno.ENOENT)
 
@@ -126,12 +126,12 @@ class Programs:
         return popped
 
     def attach(self, classifier: str, device: str, parent: int) -> None:
-        """As the first filter of that parent, in place of any that stands there."""
+        """Makes the classifier that parent's first filter, in place of any that stands there."""
         new = _Filter(ctypes.sizeof(_Filter), self._program_fd(classifier), _REPLACE, 0, 1, 1)
         _call("bpf_tc_attach", byref(_hook(device, parent)), byref(new))
 
     def detach(self, device: str, parent: int) -> None:
-        """The parent's first filter, if that is a classifier."""
+        """Removes the parent's first filter, if that is a classifier."""
         if _attached_id(device, parent):
             first = _Filter(ctypes.sizeof(_Filter), handle=1, priority=1)
             _call("bpf_tc_detach", byref(_hook(device, parent)), byref(first))
@@ -153,7 +153,7 @@ def _hook(device: str, parent: int) -> _Hook:
 
 
 def _attached_id(device: str, parent: int) -> int:
-    """Of the classifier that is the parent's first filter, or 0 if there is none."""
+    """The id of the classifier that is the parent's first filter, or 0 if there is none."""
     found = _Filter(ctypes.sizeof(_Filter), handle=1, priority=1)
     try:
         _call("bpf_tc_query", byref(_hook(device, parent)), byref(found))
