@@ -7,7 +7,10 @@ import pytest
 
 from fairhose.controller.overrides import Overrides
 from fairhose.fabric.files import load_fabric
+from fairhose.models.delay.predictor import DelayModel
+from fairhose.models.gperfisol.network import load_network
 from fairhose.models.prices.rule import load_rule
+from fairhose.models.steredeg.graph import SteredegModel
 from fairhose.simulator.scenario.files import load_scenario
 
 VERSION_1 = "8c49464"
@@ -15,7 +18,7 @@ VERSION_1 = "8c49464"
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    paths = "examples", "fairhose/models/prices/weights.safetensors"
+    paths = "examples", "fairhose/models"
     command = ["git", "-C", Path(__file__).parents[1], "archive", VERSION_1, *paths]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
@@ -43,6 +46,18 @@ def test_every_scenario_opens(released):
 
 def test_the_allocators_weights_open(released):
     assert load_rule(released / "fairhose/models/prices/weights.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("load", "path"),
+    [
+        (DelayModel, "delay/default.safetensors"),
+        (SteredegModel, "delay/steredeg.safetensors"),
+        (load_network, "gperfisol/weights.safetensors"),
+    ],
+)
+def test_the_other_models_weights_open(released, load, path):
+    assert load(released / "fairhose/models" / path)
 
 
 def test_the_controllers_saved_state_moves_from_the_run_folder_to_the_state_folder(tmp_path):
