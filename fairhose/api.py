@@ -50,13 +50,13 @@ def allocate(
             demands = demands_by_name(fabric, demands)
     topology = fabric.topology if isinstance(fabric, Fabric) else fabric
     solve = load_solver(solver, Path(weights) if weights else None)
-    compile_kernels(solver)
+    _compile_kernels(solver)
     problem = build_problem(topology, demands, routes, headroom)
     return solve(problem, checked_objective(objective), prices, timeout_s)
 
 
 @cache
-def compile_kernels(solver: str) -> None:
+def _compile_kernels(solver: str) -> None:
     """Once, so that compiling does not count against a deadline."""
     warm_up(load_solver(solver))
 

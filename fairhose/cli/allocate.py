@@ -4,8 +4,6 @@ import csv
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from functools import partial
 from typing import Annotated, Any
 
 import fairhose
@@ -42,17 +40,22 @@ def allocate(
         raise InputError("the TLS options need --server")
     fabric = fairhose.load_fabric(fabric_file)
     demands = fairhose.load_demands(demands_file, fabric)
-    with ExitStack() as stack:
-        if server is None:
-            from fairhose import api
+    if server is None:
+        from fairhose.allocation.problem import build_problem
+        from fairhose.allocation.solve import warm_up
+        from fairhose.models.solvers import load_solver
 
-            api.compile_kernels(solver)
-            solve = partial(api.allocate, weights=weights)
-        else:
-            solve = partial(stack.enter_context(fairhose.Client(server, tls)).allocate)
+        solve = load_solver(solver, weights)
+        warm_up(solve)
         began = time.perf_counter()
-        allocation = solve(fabric, demands, objective=goal, solver=solver, timeout_s=deadline)
-        elapsed_s = time.perf_counter() - began
+        allocation = solve(build_problem(fabric.topology, demands), goal, None, deadline)
+    else:
+        with fairhose.Client(server, tls) as client:
+            began = time.perf_counter()
+            allocation = client.allocate(
+                fabric, demands, objective=goal, solver=solver, timeout_s=deadline
+            )
+    elapsed_s = time.perf_counter() - began
 
     _print_rates(fabric.vms, (demands.src, demands.dst, demands.mbps, allocation.rate))
     rate, shortfall = allocation.rate.sum(), allocation.shortfall_mbps
