@@ -131,11 +131,13 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     sent, offered, at_limit, wants_more = (take(c, row, measured, False) for c in columns)
     seen = _Seen(sent, offered, at_limit, wants_more, crowded=find(congested, old.keys)[1])
 
-    greedy, surged = _classify(old, seen, topology)
+    pair = ends(old.keys)
+    greedy, surged = _classify(old, seen, topology.lesser_minimum(*pair))
     forecast = old.forecast.after(offered, measured)
+    mbps = _size(old, seen, greedy, forecast, np.minimum(*(topology.vm_max[end] for end in pair)))
     after = Estimates(
         old.keys,
-        mbps=np.where(measured, _size(old, seen, greedy, forecast, topology), old.mbps),
+        mbps=np.where(measured, mbps, old.mbps),
         sent_mbps=np.where(measured, sent, old.sent_mbps),
         greedy_for=np.where(measured, (old.greedy_for + 1) * greedy, old.greedy_for),
         noticed=(old.noticed & ~measured) | surged,
@@ -146,22 +148,21 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     return after if remembered.all() else after.rows(remembered)
 
 
-def _classify(old: Estimates, seen: _Seen, topology: Topology) -> tuple[Flags, Flags]:
+def _classify(old: Estimates, seen: _Seen, min_mbps: Floats) -> tuple[Flags, Flags]:
     """The pairs that are greedy, and those that have surged."""
     # On an overbooked path, loss can keep a greedy pair from reaching its limit.
     greedy = seen.at_limit | (old.greedy & seen.crowded & (seen.sent_mbps > 0))
     # It can also hide how far a pair has surged, and a host without an agent does not tell.
-    usual = np.maximum(old.mbps, _SIZEABLE * topology.lesser_minimum(*ends(old.keys)))
+    usual = np.maximum(old.mbps, _SIZEABLE * min_mbps)
     return greedy, seen.crowded & ~greedy & (seen.offered_mbps > usual)
 
 
 def _size(
-    old: Estimates, seen: _Seen, greedy: Flags, forecast: Forecast, topology: Topology
+    old: Estimates, seen: _Seen, greedy: Flags, forecast: Forecast, max_mbps: Floats
 ) -> Floats:
     """Where more did not fit, a pair must have room to show that it wants more."""
     expected = forecast.mbps * (seen.sent_mbps > 0)
     mbps = np.where(greedy | seen.crowded, MARGIN * seen.offered_mbps, expected)
     mbps = np.where(seen.wants_more, _GROWTH * seen.offered_mbps, mbps)
     mbps[(seen.wants_more & old.greedy) | (greedy & ~seen.at_limit)] = np.inf
-    most = np.minimum(*(topology.vm_max[end] for end in ends(old.keys)))
-    return np.minimum(np.maximum(mbps, TRICKLE_MBPS), most)
+    return np.minimum(np.maximum(mbps, TRICKLE_MBPS), max_mbps)

@@ -52,7 +52,7 @@ class Comparison:
             for each in record.decisions
         )
         return {
-            "summary": (FIGURE_COLUMNS, map(astuple, figures_of(records))),
+            "summary": (FIGURE_COLUMNS, _summary(records)),
             "tenants": ((*_WHEN, "tenant", *TENANT_COLUMNS), _tenants(scenario, records)),
             "links": ((*_WHEN, "from", "to", "utilisation"), _links(scenario, records)),
             "decisions": ((*_WHEN, *_DECISION), decisions),
@@ -72,6 +72,10 @@ def _cell(value: object) -> object:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{round(value, 6):.10g}"
     return csv_text(value) if isinstance(value, str) else value
+
+
+def _summary(records: Sequence[Record]) -> Iterator[Row]:
+    yield from map(astuple, figures_of(records))
 
 
 def _tenants(scenario: Scenario, records: Sequence[Record]) -> Iterator[Row]:
