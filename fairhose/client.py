@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from fairhose.allocation.answer import Allocation, Objective
+from fairhose.allocation.answer import DEFAULT_SOLVER, Allocation, Objective
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.demands import demands_by_name
 from fairhose.fabric.model import Fabric
@@ -75,7 +75,7 @@ class Client:
         *,
         routes: Routes | None = None,
         objective: Objective = "fair",
-        solver: str = "gnn",
+        solver: str = DEFAULT_SOLVER,
         headroom: float = 0.0,
         prices: Floats | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
@@ -96,7 +96,7 @@ class Client:
         demand_mbps: Mapping[tuple[str, str], float],
         *,
         objective: Objective = "fair",
-        solver: str = "gnn",
+        solver: str = DEFAULT_SOLVER,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> dict[tuple[str, str], float]:
         """`allocate` by VM name: from `{(src, dst): demand}` to `{(src, dst): rate}`, in Mbit/s."""

@@ -9,6 +9,8 @@ _BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "data"
 FOLDER = Path(os.environ.get("FAIRHOSE_TEST_DATA", _BESIDE_THE_CHECKOUT))
 
 _SOURCES = {
+    "facebook-pods": "github.com/FIGRET/figret",
+    "geant": "github.com/FIGRET/figret",
     "gnnet": "github.com/BNN-UPC/GNNetworkingChallenge",
     "zoo": "github.com/mroughan/InternetTopologyZoo",
 }

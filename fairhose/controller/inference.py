@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from fairhose.allocation.answer import Allocation
+from fairhose.allocation.answer import DEFAULT_SOLVER, Allocation
 from fairhose.allocation.solve import Solver
 from fairhose.client import DEFAULT_TIMEOUT_S, Client
 from fairhose.controller.loop import AllocationRequest, Allocator, Policy
@@ -15,7 +15,7 @@ def solved_by(solver: Solver) -> Allocator:
 
 
 def served_by(
-    client: Client, solver: str = "gnn", timeout_s: float = DEFAULT_TIMEOUT_S
+    client: Client, solver: str = DEFAULT_SOLVER, timeout_s: float = DEFAULT_TIMEOUT_S
 ) -> Allocator:
     def allocator(request: AllocationRequest) -> Allocation:
         return client.allocate(
@@ -33,7 +33,10 @@ def served_by(
 
 
 def served_models(
-    client: Client, policy: Policy, solver: str = "gnn", timeout_s: float = DEFAULT_TIMEOUT_S
+    client: Client,
+    policy: Policy,
+    solver: str = DEFAULT_SOLVER,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
 ) -> Models:
     predictor = partial(client.predict_delays, timeout_s=timeout_s)
     return Models(served_by(client, solver, timeout_s), predictor, policy)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from fairhose.allocation.answer import Objective, checked_objective
+from fairhose.allocation.answer import DEFAULT_SOLVER, Objective, checked_objective
 from fairhose.allocation.checks import checked_topology
 from fairhose.controller.devices.pipeline import TABLES, Layout
 from fairhose.controller.loop import Policy
@@ -23,7 +23,7 @@ LEASE_INTERVALS = 2.5  # one lost interval passes, and a minimum is back within 
 class Settings:
     interval_s: float = 1.0
     objective: Objective = "fair"
-    solver: str = "gnn"
+    solver: str = DEFAULT_SOLVER
     enforce: Enforcement = "both"
     observe_only: bool = False
     first_table: int = 0

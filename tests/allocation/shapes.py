@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from fairhose.fabric.demands import pair_of
+from fairhose.fabric.demands import demands_by_name
 from fairhose.fabric.files import parse_fabric
 from fairhose.fabric.generate import GeneratedFabric
 from fairhose.fabric.topology import Demands, Routes, Topology
@@ -12,10 +12,8 @@ from fairhose.fabric.topology import Demands, Routes, Topology
 def named(text, **mbps):
     """A fabric file's text, and demands given as `src_dst=rate`."""
     fabric = parse_fabric(text)
-    ends = np.array([pair_of(fabric, *pair.split("_")) for pair in mbps], np.int32).reshape(-1, 2)
-    return GeneratedFabric(
-        fabric.topology, Demands(*ends.T.copy(), np.array([*mbps.values()], float))
-    )
+    pairs = {tuple(pair.split("_")): rate for pair, rate in mbps.items()}
+    return GeneratedFabric(fabric.topology, demands_by_name(fabric, pairs))
 
 
 @st.composite

@@ -4,13 +4,15 @@ import pytest
 from fairhose.benchmarks import guarantees
 from fairhose.simulator.comparison import runs
 from fairhose.simulator.comparison.summary import figures_of
+from tests import public_data
 from tests.simulator.scenes import TRACE
 
 
-@pytest.mark.parametrize("workload", ["noisy neighbours", "facebook"])
+@pytest.mark.parametrize(
+    "workload",
+    ["noisy neighbours", pytest.param("facebook", marks=public_data.needs("facebook-pods"))],
+)
 def test_guarantees_hold_at_a_sixth_of_a_data_centre(workload):
-    if workload == "facebook" and not TRACE.exists():
-        pytest.skip(f"no trace at {TRACE}")
     scenario = (
         guarantees.replay(TRACE, 60, 4)
         if workload == "facebook"

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from fairhose.benchmarks import forecast as scores
 from fairhose.controller.demand.forecast import Forecast
 from fairhose.simulator.scenario.traces import load_matrices
+from tests import public_data
 from tests.simulator.scenes import TRACE
 
 SMOOTH_TRACE = TRACE.parents[1] / "geant/geant_7.hist"
@@ -23,10 +24,14 @@ def points_behind_the_best_moving_average(rates):
     return 100 * (errors.pop("fairhose") - min(errors.values()))
 
 
-@pytest.mark.parametrize("trace", [TRACE, SMOOTH_TRACE], ids=["facebook", "geant"])
+@pytest.mark.parametrize(
+    "trace",
+    [
+        pytest.param(TRACE, id="facebook", marks=public_data.needs("facebook-pods")),
+        pytest.param(SMOOTH_TRACE, id="geant", marks=public_data.needs("geant")),
+    ],
+)
 def test_on_real_traces_it_is_within_a_point_of_the_best_moving_average(trace):
-    if not trace.exists():
-        pytest.skip(f"no trace at {trace}")
     assert points_behind_the_best_moving_average(scores.pair_rates(load_matrices(trace))) <= 1
 
 
