@@ -14,13 +14,15 @@ from fairhose.fabric.topology import Topology
 from fairhose.fabric.wiring import MAX_VNI, numbered
 from fairhose.formats.document import Node, parse_document, unknown
 from fairhose.formats.text import read_text
-from fairhose.formats.units import format_rate, parse_mbps, parse_seconds
+from fairhose.formats.units import DEFAULT_MTU, format_rate, parse_mbps, parse_seconds
 
 FORMAT_VERSION = 1
 MAX_FILE_MIB = 64
 MAX_CLASSES = 8
 MAX_UPLINKS = 4_000_000
 MAX_NAME = 128
+MTUS = 1330, 9600  # the least leaves a VM what IPv6 needs
+MAX_LINK_DELAY_MS = 1000
 
 
 def load_fabric(path: Path | str) -> Fabric:
@@ -56,7 +58,8 @@ def _network(node: Node) -> Fabric:
     """The switches and links, as a fabric without tenants."""
     three_tier = "pods" in node.entries()
     shape = ("pods", "super_spines", "super_spine_link") if three_tier else ("spines", "leaves")
-    keys = node.fields((*shape, "spine_link", "host_link"), ("links", "queues"))
+    optional = "links", "queues", "mtu", "link_delay"
+    keys = node.fields((*shape, "spine_link", "host_link"), optional)
     pods = [keys]
     if three_tier:
         pods = [pod.fields(("spines", "leaves")) for pod in keys["pods"].entries().values()]
@@ -110,10 +113,19 @@ def _network(node: Node) -> Fabric:
         tenants=(),
         queues=_queues(keys["queues"]) if "queues" in keys else Queues(),
         super_spines=tuple(supers[k * each : (k + 1) * each] for k in range(planes) if supers),
+        mtu=keys["mtu"].integer(*MTUS) if "mtu" in keys else DEFAULT_MTU,
+        link_delay_ms=_link_delay_ms(keys["link_delay"]) if "link_delay" in keys else 0.0,
     )
     if "links" in keys:
         fabric = replace(fabric, topology=fabric.topology_with(_links(fabric, keys["links"])))
     return fabric
+
+
+def _link_delay_ms(node: Node) -> float:
+    delay_ms = 1e3 * node.parsed(parse_seconds)
+    if delay_ms > MAX_LINK_DELAY_MS:
+        raise node.error(f"must be at most {MAX_LINK_DELAY_MS}ms")
+    return delay_ms
 
 
 def _links(fabric: Fabric, node: Node) -> dict[Link, float]:
@@ -130,7 +142,7 @@ def _links(fabric: Fabric, node: Node) -> dict[Link, float]:
 
 
 def _queues(node: Node) -> Queues:
-    sizes = {"buffer_packets": (1, 10**6), "burst_bytes": (0, 10**8)}
+    sizes = {"buffer_packets": (1, 10**6), "burst_bytes": (0, 10**8), "framing_bytes": (0, 256)}
     keys = node.fields((), ("scheduler", "classes", "weights", "drop_precedence", *sizes))
     scheduler = "fifo"
     if "scheduler" in keys:
@@ -164,10 +176,8 @@ def _hose(keys: dict[str, Node], least: float, most: float) -> tuple[float, floa
 
 
 def _with_tenants(network: Fabric, node: Node) -> tuple[Fabric, dict[str, Node]]:
-    tenants = {
-        name: tenant.fields(("vms",), ("min", "max", "vni", "class", "delay_objective"))
-        for name, tenant in node.entries().items()
-    }
+    optional = "min", "max", "vni", "class", "delay_objective", "gateway"
+    tenants = {name: tenant.fields(("vms",), optional) for name, tenant in node.entries().items()}
     vms: dict[str, Node] = {}
     hosts, owners, hoses = [], [], []
     for owner, (name, keys) in enumerate(tenants.items()):
@@ -211,5 +221,9 @@ def _tenant_settings(tenants: dict[str, dict[str, Node]], queues: Queues) -> tup
             objective_ms = 1e3 * keys["delay_objective"].parsed(parse_seconds)
             if not objective_ms:
                 raise keys["delay_objective"].error("must be above zero")
-        settings.append(Tenant(name, vni[name], traffic_class, objective_ms, name in given))
+        gateway = None
+        if "gateway" in keys:
+            gateway = keys["gateway"].choice(keys["vms"].entries(), "VM of this tenant")
+        tenant = Tenant(name, vni[name], traffic_class, objective_ms, name in given, gateway)
+        settings.append(tenant)
     return tuple(settings)

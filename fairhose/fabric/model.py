@@ -8,6 +8,7 @@ from fairhose.errors import InputError
 from fairhose.fabric.topology import Topology
 from fairhose.fabric.wiring import TUNNEL, Given, Wiring, derive
 from fairhose.formats.text import canonical
+from fairhose.formats.units import DEFAULT_MTU, ETHERNET_BYTES, TUNNEL_BYTES
 
 Link = tuple[str, str]  # the names of its ends, the one nearer the hosts first
 
@@ -21,6 +22,7 @@ class Tenant:
     traffic_class: int = 0
     delay_objective_ms: float | None = None
     vni_stated: bool = False
+    gateway: str | None = None  # its VM that stands for every address outside the tenant
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Queues:
     buffer_packets: int = 100
     burst_bytes: int | None = None  # what an idle link lets through at once; a real link, nothing
     drop_precedence: bool | None = None  # whether they honour the colours; None if not stated
+    framing_bytes: int | None = None  # what a link adds to each frame; if not stated, FRAMING_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +50,26 @@ class Fabric:
     queues: Queues = Queues()
     super_spines: tuple[tuple[str, ...], ...] = ()  # [plane][position]
     given: Given = field(default_factory=Given)
+    mtu: int = DEFAULT_MTU  # of the underlay
+    link_delay_ms: float = 0.0  # propagation on each link, in one direction
+
+    @property
+    def frame_bytes(self) -> int:
+        """A full underlay frame."""
+        return self.mtu + ETHERNET_BYTES
+
+    @property
+    def vm_mtu(self) -> int:
+        return self.mtu - TUNNEL_BYTES
 
     def emulated(self, shaped: bool = True) -> "Fabric":
         """As the lab and the simulator build it: with drop precedence, unless the file turns that
-        off or there are no shapers to colour the packets.
+        off or there are no shapers to colour the packets. Links add no framing unless it says so.
         """
         wanted = shaped and self.queues.drop_precedence is not False
-        return replace(self, queues=replace(self.queues, drop_precedence=wanted))
+        framing = self.queues.framing_bytes or 0
+        queues = replace(self.queues, drop_precedence=wanted, framing_bytes=framing)
+        return replace(self, queues=queues)
 
     def in_lab(self, shaped: bool = True) -> "Fabric":
         """The lab's links are token buckets, which let a frame through at once by default."""

@@ -10,7 +10,7 @@ from fairhose.fabric.model import Fabric
 from fairhose.fabric.wiring import MAX_PORT, TUNNEL, Given, GivenSwitch, GivenVm
 from fairhose.formats.document import Node, unknown
 
-VM_KEYS = ("address", "mac", "port", "shaper")
+VM_KEYS = ("address", "mac", "port", "device", "shaper")
 
 T = TypeVar("T", bound=Hashable)
 
@@ -68,6 +68,8 @@ def _vm(keys: dict[str, Node], ports: Distinct) -> GivenVm:
         vm["mac"] = keys["mac"].parsed(_mac)
     if "port" in keys:
         vm["port"] = ports.add(keys["port"].integer(1, MAX_PORT), keys["port"])
+    if "device" in keys:
+        vm["device"] = keys["device"].parsed(_device)
     if "shaper" in keys:
         vm["shaper"] = keys["shaper"].parsed(_device)
     return vm

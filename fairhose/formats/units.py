@@ -5,7 +5,10 @@ import re
 from fairhose.errors import InputError
 
 TUNNEL_BYTES = 50  # outer Ethernet, IPv4, UDP and VXLAN headers
-FRAME_BYTES = 1514  # a full underlay frame
+ETHERNET_BYTES = 14
+DEFAULT_MTU = 1500
+FRAME_BYTES = DEFAULT_MTU + ETHERNET_BYTES  # a full underlay frame, unless the fabric has an `mtu`
+FRAMING_BYTES = 24  # what a wire adds to each frame: preamble, checksum and gap
 MIN_MBPS = 0.001
 MAX_MBPS = 1e9
 

@@ -65,7 +65,8 @@ class Daemon:
             if not listen.startswith(f"unix:{RUN_DIR}/"):
                 raise InputError(f"switches.{host}.agent: leave this key out for the lab")
             agent = [*FAIRHOSE, "agent", str(FABRIC), f"--host={host}", "--listen", listen]
-            self._add(f"agent:{host}", [*entering(network.ovs[host].namespace), *agent])
+            ovs = network.ovs[host]
+            self._add(f"agent:{host}", [*entering(ovs.namespace), *agent], ovs.environment)
         listener = Path(openflow_socket().removeprefix("unix:"))
         while not listener.exists() and self._running["controller"].poll() is None:
             time.sleep(0.02)

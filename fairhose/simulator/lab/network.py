@@ -15,14 +15,11 @@ from mininet.node import Switch
 from fairhose.errors import InputError
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.wiring import TUNNEL, VmWiring, format_mac
-from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
-from fairhose.simulator.lab import names
-from fairhose.simulator.lab.cables import Cable, relay
-from fairhose.simulator.lab.ovs import Ovs, add_port
+from fairhose.simulator.lab import names, vm_ports
+from fairhose.simulator.lab.cables import Cable
+from fairhose.simulator.lab.ovs import Ovs
 from fairhose.simulator.lab.programs import batch, run
 
-_ETHERNET_BYTES = 14
-_MTU = FRAME_BYTES - _ETHERNET_BYTES - TUNNEL_BYTES
 _QUIET_KERNEL = ["sysctl", "-qe", "net.ipv6.conf.default.disable_ipv6=1", "net.ipv4.ip_forward=0"]
 
 
@@ -114,12 +111,13 @@ class LabNetwork:
         moving = {}
         for name, vm in list(self.vms.items()):
             if (vm.host, vm.wired) != wanted.get(name):
-                self._unplug(self.vms.pop(name))
+                vm_ports.unplug(self.ovs[vm.host], self.vms.pop(name).wired)
                 moving[name] = vm.node
         for name, (host, wired) in wanted.items():
             if name not in self.vms:
-                self.vms[name] = _Vm(moving.pop(name, None) or self._add_vm(), host, wired)
-                self._plug(self.vms[name])
+                node = moving.pop(name, None) or self._add_vm()
+                self.vms[name] = _Vm(node, host, wired)
+                vm_ports.plug(self.ovs[host], node.name, wired, fabric.vm_mtu, offloads=False)
         for node in moving.values():
             run(["ip", "netns", "delete", node.name])
             self.net.delHost(node)
@@ -160,30 +158,6 @@ class LabNetwork:
         if not self.fabric.links[link]:
             cable.set_up(self.fabric, False)
         return cable
-
-    def _plug(self, vm: _Vm) -> None:
-        """eth0 - vmN = shaper - portN, where = is a relay: the shaper is outside the VM."""
-        wired, host, guest = vm.wired, self.switches[vm.host].name, vm.node.name
-        outer, port = f"vm{wired.port}", f"port{wired.port}"
-        inner = f"name eth0 address {format_mac(wired.mac)} mtu {_MTU} netns {guest}"
-        lines = [
-            f"link add {outer} up arp off type veth peer {inner}",
-            f"link add name {wired.shaper} up arp off type veth peer name {port}",
-            f"link set {port} up arp off",
-        ]
-        batch("ip", lines, host)
-        batch("tc", relay(outer, wired.shaper), host)
-        # The userspace datapath fills in no checksums. Cubic is named because defaults differ.
-        run(["ethtool", "-K", "eth0", "tx", "off"], guest)
-        route = "route add default dev eth0 congctl cubic"
-        address = f"address add {wired.address} dev eth0 noprefixroute"
-        batch("ip", [address, "link set eth0 up", route], guest)
-        self.ovs[vm.host].configure(add_port("br-int", port, wired.port))
-
-    def _unplug(self, vm: _Vm) -> None:
-        port = vm.wired.port
-        self.ovs[vm.host].configure([["del-port", "br-int", f"port{port}"]])
-        batch("ip", [f"link del vm{port}", f"link del port{port}"], self.switches[vm.host].name)
 
     def _underlay_mac(self, host: str) -> str:
         return format_mac(0x06 << 40 | int(self.fabric.wiring.underlay[host]))
