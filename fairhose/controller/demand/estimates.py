@@ -38,6 +38,7 @@ class Usage:
     dropped: Floats  # the fraction of its packets that the limit dropped
     limit_mbps: Floats  # the limit that was in force
     arrived: Floats | float = 1.0  # the fraction of what it sent that its receiver got
+    frame_bytes: Floats | float = np.nan  # the mean underlay frame that it sent; NaN if not known
 
     @property
     def offered_mbps(self) -> Floats:
