@@ -15,7 +15,6 @@ from fairhose.bpf.detour import ROOT, detour
 from fairhose.bpf.library import Programs
 from fairhose.fabric.marks import RED_THRESHOLD, YELLOW_THRESHOLD, dscp, selector
 from fairhose.fabric.model import Fabric, Queues
-from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.programs import batch
 
 _LINK = np.dtype([("most_packets", "u4", 4), ("last_class", "u4"), ("counts", "u4", 16)])
@@ -42,10 +41,16 @@ class Cable(Link):
 
     up = True
 
-    @classmethod
-    def makeIntfPair(cls, one: str, other: str, *rest: Any, **_: Any) -> None:
-        ends = (one, rest[2]), (other, rest[3])
-        lines = [f"link add {e}m up type veth peer name {e} netns {node.pid}" for e, node in ends]
+    def __init__(self, *ends: Any, mtu: int, **names: Any) -> None:
+        self._mtu = mtu
+        super().__init__(*ends, **names)
+
+    def makeIntfPair(self, one: str, other: str, *rest: Any, **_: Any) -> None:
+        mtu = f"mtu {self._mtu}"
+        lines = [
+            f"link add {end}m up {mtu} type veth peer name {end} {mtu} netns {node.pid}"
+            for end, node in ((one, rest[2]), (other, rest[3]))
+        ]
         batch("ip", lines)
         batch("tc", relay(f"{one}m", f"{other}m"))
 
@@ -77,7 +82,7 @@ class Cable(Link):
         if not queues.drop_precedence:
             batch("tc", lines)
             return
-        batch("ip", (f"link add {device} up type ifb" for device in devices))
+        batch("ip", (f"link add {device} up mtu {fabric.mtu} type ifb" for device in devices))
         for middle, device in zip(self.middles, devices, strict=True):
             lines += detour(middle, device)
         batch("tc", lines)
@@ -108,16 +113,17 @@ def _precedence() -> Programs:
 def _classes(device: str, fabric: Fabric, mbps: float) -> list[str]:
     queues, rate = fabric.queues, f"{round(mbps * 1e6)}bit"
     burst = queues.burst_bytes or 1
-    start, bursts = f"class replace dev {device} parent", f"burst {burst} cburst {burst}"
+    start, frame = f"class replace dev {device} parent", fabric.frame_bytes
+    bucket = f"burst {burst} cburst {burst} overhead {queues.framing_bytes}"
     if len(queues.weights) == 1:
-        return [f"{start} 1: classid 1:10 htb rate {rate} {bursts} quantum {FRAME_BYTES}"]
-    lines = [f"{start} 1: classid 1:1 htb rate {rate} {bursts} quantum {FRAME_BYTES}"]
+        return [f"{start} 1: classid 1:10 htb rate {rate} {bucket} quantum {frame}"]
+    lines = [f"{start} 1: classid 1:1 htb rate {rate} {bucket} quantum {frame}"]
     for number, weight in enumerate(queues.weights):
         # A class owns next to nothing. It borrows the link by priority, or in turns by quantum.
         priority = number if queues.scheduler == "priority" else 0
-        quantum = round(FRAME_BYTES * weight / min(queues.weights))
+        quantum = round(frame * weight / min(queues.weights))
         lines.append(
-            f"{start} 1:1 classid 1:{10 + number} htb rate 1kbit ceil {rate} {bursts}"
+            f"{start} 1:1 classid 1:{10 + number} htb rate 1kbit ceil {rate} {bucket}"
             f" prio {priority} quantum {quantum}"
         )
     return lines

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fairhose.fabric.marks import Colour, colour_of
-from fairhose.formats.units import FRAME_BYTES
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.sockets import sockets_in
 from fairhose.simulator.lab.traffic import UDP_HEADER_BYTES, address_of, sleep_until
@@ -76,7 +75,9 @@ class Datagrams:
             stream.sender.close()
             stream.receiver.close()
 
-    def poisson(self, src: str, dst: str, mbps: float, frame_bytes: int = FRAME_BYTES) -> Stream:
+    def poisson(self, src: str, dst: str, mbps: float, frame_bytes: int | None = None) -> Stream:
+        """Frames are full by default."""
+        frame_bytes = frame_bytes or self.lab.fabric.frame_bytes
         sender, receiver = self._socket_in(src), self._socket_in(dst)
         receiver.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         receiver.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)

@@ -14,24 +14,25 @@ from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.sockets import sockets_in
 from fairhose.simulator.lab.traffic import TCP_HEADER_BYTES, address_of
 
-_GROSS = FRAME_BYTES / (FRAME_BYTES - TCP_HEADER_BYTES)
-_CHUNK = bytes(8192)
+_LEAST_CHUNK_BYTES = 8192
 
 
-def seconds_at(size_bytes: int, mbps: float) -> float:
+def seconds_at(size_bytes: int, mbps: float, frame_bytes: int = FRAME_BYTES) -> float:
     """How long a message's frames take at a rate."""
-    return size_bytes * _GROSS * 8e-6 / mbps
+    return size_bytes * frame_bytes / (frame_bytes - TCP_HEADER_BYTES) * 8e-6 / mbps
 
 
 class MessageConnection:
     """Cubic TCP. Its handshake is part of the first message."""
 
     def __init__(self, lab: Lab, src: str, dst: str) -> None:
+        self._frame_bytes = lab.fabric.frame_bytes
+        self._chunk = bytes(max(_LEAST_CHUNK_BYTES, self._frame_bytes - TCP_HEADER_BYTES))
         (self._sender,) = sockets_in(lab, src, socket.SOCK_STREAM)
         (self._listener,) = sockets_in(lab, dst, socket.SOCK_STREAM)
         self._sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # So that a stream ends when it is told to, and not a full buffer later.
-        self._sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, len(_CHUNK))
+        self._sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, len(self._chunk))
         self._listener.bind((address_of(lab, dst), 0))
         self._listener.listen()
         self._arrivals: list[tuple[float, int]] = []  # when, and how many bytes
@@ -67,11 +68,11 @@ class MessageConnection:
         """Sends all that it can until then."""
         with suppress(TimeoutError):
             while (left_s := until_s - time.monotonic()) > 0:
-                self._send(_CHUNK, left_s)
+                self._send(self._chunk, left_s)
 
     def mbps(self, since_s: float, until_s: float) -> float:
         octets = sum(size for at_s, size in self._arrivals[:] if since_s <= at_s < until_s)
-        return octets * _GROSS * 8e-6 / (until_s - since_s)
+        return seconds_at(octets, 1, self._frame_bytes) / (until_s - since_s)
 
     def _send(self, data: bytes, timeout_s: float) -> None:
         self._sender.settimeout(timeout_s)

@@ -20,7 +20,16 @@ from fairhose.simulator.lab.cables import Cable
 from fairhose.simulator.lab.ovs import Ovs
 from fairhose.simulator.lab.programs import batch, run
 
-_QUIET_KERNEL = ["sysctl", "-qe", "net.ipv6.conf.default.disable_ipv6=1", "net.ipv4.ip_forward=0"]
+_SWITCH_KERNEL = ["net.ipv4.ip_forward=0", "net.ipv6.conf.default.disable_ipv6=1"]
+# A VM's link-local address works at once, and an idle VM sends nothing.
+_VM_KERNEL = [
+    "net.ipv4.ip_forward=0",
+    "net.ipv6.conf.default.disable_ipv6=0",
+    "net.ipv6.conf.all.accept_dad=0",
+    "net.ipv6.conf.default.accept_dad=0",
+    "net.ipv6.conf.default.router_solicitations=0",
+    "net.ipv6.conf.default.mldv2_unsolicited_report_interval=1",  # ms
+]
 
 
 class _Network(Mininet):
@@ -40,7 +49,7 @@ class LabNetwork:
         self.net = _Network(controller=None, switch=Switch, link=Cable, build=False)
         self.vms: dict[str, _Vm] = {}
         self._numbers = itertools.count(1)
-        run(_QUIET_KERNEL)
+        run(["sysctl", "-qe", *_SWITCH_KERNEL])
         self.switches = {name: self._add_switch(name) for name in fabric.wiring.dpid}
         self.cables = {link: self._add_cable(link) for link in fabric.links}
         self.ovs = {host: Ovs(self.switches[host].name) for host in fabric.hosts}
@@ -98,12 +107,7 @@ class LabNetwork:
 
     def place_vms(self, fabric: Fabric) -> None:
         """Adds, moves and removes VMs to match a fabric that has the same switches and links."""
-        old = self.fabric
-        if (old.links, old.queues, old.given.switches) != (
-            fabric.links,
-            fabric.queues,
-            fabric.given.switches,
-        ):
+        if _built_from(self.fabric) != _built_from(fabric):
             raise InputError("only tenants and VMs can change in a running lab")
         self.fabric = fabric
         hosts = (fabric.hosts[host] for host in fabric.topology.vm_host)
@@ -131,17 +135,17 @@ class LabNetwork:
             f"{'h' if is_host else 's'}{next(self._numbers)}", inNamespace=is_host
         )
         if is_host:
-            self._name_namespace(node)
+            self._name_namespace(node, _SWITCH_KERNEL)
         return node
 
     def _add_vm(self) -> Any:
         node = self.net.addHost(f"v{next(self._numbers)}")
-        self._name_namespace(node)
+        self._name_namespace(node, _VM_KERNEL)
         return node
 
-    def _name_namespace(self, node: Any) -> None:
+    def _name_namespace(self, node: Any, settings: list[str]) -> None:
         run(["ip", "netns", "attach", node.name, node.pid])
-        run(_QUIET_KERNEL, node.name)
+        run(["sysctl", "-qe", *settings], node.name)
         run(["ip", "link", "set", "lo", "up"], node.name)
 
     def _add_cable(self, link: Link) -> Cable:
@@ -151,6 +155,7 @@ class LabNetwork:
         cable = self.net.addLink(
             *nodes,
             *numbers,
+            mtu=self.fabric.mtu,
             intfName1=f"{nodes[0].name}-{nodes[1].name}",
             intfName2=f"{nodes[1].name}-{nodes[0].name}",
         )
@@ -161,3 +166,7 @@ class LabNetwork:
 
     def _underlay_mac(self, host: str) -> str:
         return format_mac(0x06 << 40 | int(self.fabric.wiring.underlay[host]))
+
+
+def _built_from(fabric: Fabric) -> tuple[object, ...]:
+    return fabric.links, fabric.queues, fabric.given.switches, fabric.mtu, fabric.link_delay_ms

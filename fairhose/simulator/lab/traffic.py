@@ -15,7 +15,7 @@ from typing import Self
 
 from fairhose.errors import UnavailableError
 from fairhose.formats.text import canonical
-from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.units import TUNNEL_BYTES
 from fairhose.simulator.lab.handle import Lab
 
 SAMPLE_S = 0.25
@@ -166,16 +166,16 @@ class Traffic:
 
     def tcp(self, src: str, dst: str, mbps: float | None = None, streams: int = 1) -> Transfer:
         """Starts TCP between two VMs. It takes all that it can get, unless `mbps` is given."""
-        transfer = Transfer(
-            self.lab, src, dst, next(self._ports), mbps, False, streams, FRAME_BYTES
-        )
+        port, frame_bytes = next(self._ports), self.lab.fabric.frame_bytes
+        transfer = Transfer(self.lab, src, dst, port, mbps, False, streams, frame_bytes)
         self._running.callback(transfer.stop)
         return transfer
 
     def udp(
-        self, src: str, dst: str, mbps: float, streams: int = 1, frame_bytes: int = FRAME_BYTES
+        self, src: str, dst: str, mbps: float, streams: int = 1, frame_bytes: int | None = None
     ) -> Transfer:
-        """Starts UDP between two VMs, at `mbps` whatever is lost."""
+        """Starts UDP between two VMs, at `mbps` whatever is lost. Frames are full by default."""
+        frame_bytes = frame_bytes or self.lab.fabric.frame_bytes
         transfer = Transfer(self.lab, src, dst, next(self._ports), mbps, True, streams, frame_bytes)
         self._running.callback(transfer.stop)
         return transfer
