@@ -93,7 +93,10 @@ def is_up(port: Any) -> bool:
 
 
 def error_text(error: Any) -> str:
-    return str(ofp.ofp_error_code_to_str(error.type, getattr(error, "code", 0)))
+    if error.type == ofp.OFPET_EXPERIMENTER:  # it has no code
+        return f"error {error.exp_type} of experimenter {error.experimenter:#x}"
+    kind = ofp.ofp_error_type_to_str(error.type)
+    return f"{kind}, {ofp.ofp_error_code_to_str(error.type, error.code)}"
 
 
 def _instructions(entry: FlowEntry) -> list[Any]:
