@@ -4,7 +4,7 @@ BIN := .venv/bin
 COMPILED := $(shell find fairhose -name '*.proto' -o -name '*.[ch]')
 SOURCE := $(shell find fairhose -name '*.py' -not -name '*_pb2*')
 
-.PHONY: demo test test-quick test-lowest lint install packages
+.PHONY: demo test test-quick test-lowest test-kernel lint install packages
 
 demo: install
 	scripts/as-root $(BIN)/fairhose demo --out fairhose-demo
@@ -13,10 +13,15 @@ test: install .venv-light/ready .venv-ryu/ready
 	scripts/as-root scripts/test $(PYTEST_ARGS)
 
 test-quick: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --ignore tests/lab -m 'not slow' $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --ignore tests/lab --ignore tests/kernel \
+	    -m 'not slow' $(PYTEST_ARGS)
 
 test-lowest: .venv-lowest/ready
 	scripts/as-root scripts/test-lowest $(PYTEST_ARGS)
+
+test-kernel: install .venv-light/ready
+	scripts/system-packages --guest
+	scripts/test-kernel $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
