@@ -1,12 +1,15 @@
-"""The agent as a process: it serves, reloads on SIGHUP, and watches the lease."""
+"""The agent as a process: it serves, reloads on SIGHUP, and watches devices and the lease."""
 
-import itertools
 import logging
+import select
 import signal
+import socket
 import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
+from fairhose.agent.attacher import Attacher
 from fairhose.agent.host import HostShapers
 from fairhose.agent.service import AgentService
 from fairhose.agent.vms import vms_of
@@ -19,15 +22,49 @@ from fairhose.proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 
 log = logging.getLogger(__name__)
 
-_LOOK_S = 0.05
-_LOOKS_PER_AUDIT = 20
+_WAKE_S = 0.05
+_AUDIT_S = 1.0
+_LOOK_S = 10.0  # a change that is only in Open vSwitch's database is found within this time
+_LINK_EVENTS = 1  # RTMGRP_LINK
+
+
+class _DeviceWatch:
+    """Has the attacher look whenever the kernel reports a change of any device."""
+
+    def __init__(self, attacher: Attacher) -> None:
+        self.attacher = attacher
+        self._events = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+        self._events.bind((0, _LINK_EVENTS))
+        self._audit_s = self._look_s = time.monotonic() + _AUDIT_S
+        attacher.look()
+
+    def wait(self, timeout_s: float) -> None:
+        changed = bool(select.select([self._events], [], [], timeout_s)[0])
+        with suppress(OSError):  # once it is empty, or if it overflowed
+            while changed:
+                self._events.recv(1, socket.MSG_DONTWAIT)
+        # An attempt that fails may itself change devices, so it is repeated only at an audit.
+        changed, now_s = changed and not self.attacher.shapers.faults, time.monotonic()
+        if now_s >= self._audit_s:
+            self._audit_s = now_s + _AUDIT_S
+            self.attacher.shapers.audit()
+            changed = changed or not self.attacher.is_intact()
+        if changed or now_s >= self._look_s:
+            # Open vSwitch notes a port's number a moment after it has taken the device.
+            self._look_s = now_s + (_AUDIT_S if changed else _LOOK_S)
+            self.attacher.look()
+
+
+def clear_host(path: Path, host: str) -> None:
+    local = vms_of(load_fabric(path), host)
+    Attacher(HostShapers(local.by_port), local).clear()
 
 
 def run_agent(
     path: Path, host: str, address: str | None, tls: transport.Tls | None, allow_insecure: bool
 ) -> None:
     fabric = load_fabric(path)
-    vms = vms_of(fabric, host)
+    local = vms_of(fabric, host)
     if address is None:
         RUN_DIR.mkdir(mode=0o700, exist_ok=True)
         address = agent_socket(host)
@@ -36,15 +73,14 @@ def run_agent(
         signal.signal(number, lambda received, _: signals.append(received))
     server = transport.new_server(workers=4, max_message_bytes=16 * 2**20)
     target = transport.listen(server, address, tls, allow_insecure, "any user could set shapers")
-    shapers = HostShapers(vms)  # only now, so that an agent that may not listen touches nothing
+    shapers = HostShapers(local.by_port)  # only now: an agent that may not listen touches nothing
+    watch = _DeviceWatch(Attacher(shapers, local))
     add_AgentServicer_to_server(AgentService(shapers), server)
     server.start()
     log.info("agent started", extra={"host": host, "listen": target})
-    for look in itertools.count(1):
-        time.sleep(_LOOK_S)
+    while True:
+        watch.wait(_WAKE_S)
         shapers.enforce_lease()
-        if look % _LOOKS_PER_AUDIT == 0:
-            shapers.audit()
         if not signals:
             continue
         if signals.popleft() != signal.SIGHUP:
@@ -53,7 +89,7 @@ def run_agent(
         try:
             edited = load_fabric(path)
             refuse_renumbering(fabric, edited, str(path))
-            shapers.reconfigure(vms_of(edited, host))
+            watch.attacher.reconfigure(vms_of(edited, host))
             fabric = edited
             log.info("fabric reloaded", extra={"vms": len(shapers.vms)})
         except InputError as error:

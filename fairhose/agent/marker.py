@@ -3,26 +3,37 @@
 The maps hold all that an agent needs to know, and outlive it, so it can restart at any moment.
 """
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from socket import if_nametoindex
+from socket import if_indextoname
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from fairhose.agent.tc import LEAST_MBPS, Class
+from fairhose.agent import devices
+from fairhose.agent.classes import (
+    BROADCAST,
+    CLASS,
+    LEAST_MBPS,
+    LEAST_QUEUE_PACKETS,
+    OTHER,
+    PARENT,
+    QUEUE_S,
+    Classes,
+    largest_packet_bytes,
+    short_queue_bytes,
+)
+from fairhose.agent.devices import Attachment
 from fairhose.agent.vms import Vm
-from fairhose.bpf.detour import ROOT
-from fairhose.bpf.library import INGRESS, Programs
+from fairhose.bpf.library import EGRESS, INGRESS, Programs
 from fairhose.fabric.keys import find
 from fairhose.fabric.marks import dscp
-from fairhose.formats.units import FRAME_BYTES
-from fairhose.proto.agent import Ids, pair_id, split_id
+from fairhose.proto.agent import MAC_BITS, UNLISTED, Ids, pair_id, split_id
 
-# A queue that has stood for a second is this long.
-QUEUE_S, LEAST_QUEUE_PACKETS = 0.005, 4
+__all__ = ["LEAST_QUEUE_PACKETS", "QUEUE_S", "Marker"]
+
 # Without a controller the fabric's queues may stand, and TCP needs a queue in proportion to those.
 _QUEUE_SCALE_WITHOUT_LEASE = 4
 
@@ -35,33 +46,44 @@ _MAXIMUM_BURST_S = 0.02
 _LEAST_BURST_PACKETS = 4
 _MOST_KBPS = 10**9
 
-_RATE = [("kbps", "u8"), ("burst_bytes", "u8"), ("debt_bytes", "u8")]
+_RATE = np.dtype([("kbps", "u8"), ("burst_bytes", "u8"), ("debt_bytes", "u8")])
 _VM = np.dtype(
     [
         *((name, _RATE) for name in ("minimum", "maximum")),
-        *((name, "u4") for name in ("port", "tenant", "dscp", "coloured")),
-        ("queue_scale", "u8"),
+        ("gateway", "u8"),
+        ("attachment", "u4", 4),
+        *((name, "u4") for name in ("port", "tenant", "dscp", "coloured", "limited")),
+        *((name, "u4") for name in ("queue_scale", "frame_bytes", "copies")),
     ]
 )
 _VM_STATE = np.dtype([("private", "u8", 7)])
 _PAIR = np.dtype(
     [
         ("grant", _RATE),
-        *((name, "u8") for name in ("short_queue_bytes", "burst_queue_bytes", "class")),
+        *((name, "u8") for name in ("short_queue_bytes", "burst_queue_bytes", "largest_bytes")),
+        ("number", "u8"),
         *((name, "f8") for name in ("limit_mbps", "grant_mbps")),
     ]
 )
 _PAIR_STATE = np.dtype([("counts", "i8", 3), ("private", "u8", 2)])
-_QUEUE = np.dtype([("private", "u8", 4)])
+_QUEUE = np.dtype([("private", "u8", 6)])
 _ARRIVED = np.dtype([("counts", "i8", 2)])
 _PEER = np.dtype([("tenant", "u8"), ("mac", "u8")])
-_HOOKS = {"from_vm": ROOT, "to_vm": INGRESS}
+
+# Each classifier's device and side. The VM's own device comes last, once the rest is whole.
+_HOOKS = {
+    "from_relay": ("relay", INGRESS),
+    "after_shaper": ("marker", INGRESS),
+    "before_shaper": ("shaper", INGRESS),
+    "to_vm": ("device", EGRESS),
+    "from_vm": ("device", INGRESS),
+}
 
 
 class Marker:
-    def __init__(self, vms: Iterable[Vm]) -> None:
-        """Takes over the maps that an earlier agent left on these VMs' devices."""
-        places = [(vm.device, parent) for vm in vms for parent in _HOOKS.values()]
+    def __init__(self) -> None:
+        """Takes over the maps that an earlier agent left on its devices."""
+        places = [(name, INGRESS) for name in devices.present() if devices.port_of(name)]
         self._programs = programs = Programs(Path(__file__).with_name("marker.o"), places)
         self._vms = programs.map("vms", "u4", _VM)
         self._vm_states = programs.map("vm_states", "u4", _VM_STATE)
@@ -75,63 +97,93 @@ class Marker:
     def coloured(self) -> bool:
         return bool(self._vms.items()[1]["coloured"].any())
 
-    def attach(self, vm: Vm) -> None:
-        for classifier, parent in _HOOKS.items():
-            self._programs.attach(classifier, vm.device, parent)
+    def attachments(self) -> dict[int, Attachment]:
+        vms = self._vms.items()[1]
+        return {int(vm["port"]): Attachment(*vm["attachment"].tolist()) for vm in vms}
 
-    def is_attached(self, vm: Vm) -> bool:
-        return all(self._programs.is_attached(name, vm.device, at) for name, at in _HOOKS.items())
+    def attach(self, attachment: Attachment) -> None:
+        for hook in _hooks(attachment):
+            self._programs.attach(*hook)
 
-    def detach(self, vm: Vm) -> None:
-        for parent in _HOOKS.values():
-            self._programs.detach(vm.device, parent)
+    def is_attached(self, attachment: Attachment) -> bool:
+        try:
+            return all(self._programs.is_attached(*hook) for hook in _hooks(attachment))
+        except OSError:  # a device has gone
+            return False
 
-    def set_vms(self, vms: Iterable[Vm], coloured: bool, leased: bool) -> None:
-        """Writes these VMs to the maps, and removes all others."""
-        listed = {if_nametoindex(vm.device): vm for vm in vms}
-        peers = {
-            (vni, mac)
-            for vni, macs in {v.vni: v.peers for v in listed.values()}.items()
-            for mac in macs
-        }
+    def detach(self, attachment: Attachment) -> None:
+        """Frees the VM's own device, if that is still there."""
+        with suppress(OSError):
+            for side in (INGRESS, EGRESS):
+                self._programs.detach(if_indextoname(attachment.device), side)
+
+    def set_vms(
+        self,
+        vms: Mapping[int, Vm],
+        attached: Mapping[int, Attachment],
+        limited: Container[int],
+        coloured: bool,
+        leased: bool,
+    ) -> None:
+        """Writes the attached VMs to the maps, and removes all others. All are by port."""
+        tenants = {vm.vni: vm.peers for vm in vms.values()}
+        peers = {(vni, mac) for vni, macs in tenants.items() for mac in macs}
         self._peers.update(list(peers), [1] * len(peers))
         self._peers.delete(list(set(self._peers.items()[0].tolist()) - peers))
 
-        gone = list(set(self._vm_states.items()[0].tolist()) - listed.keys())
-        self._vm_states.add_zeros(list(listed))
-        self._vms.update(list(listed), [_vm_entry(v, coloured, leased) for v in listed.values()])
-        self._vms.delete(gone)
-        self._vm_states.delete(gone)
+        entries: dict[int, tuple] = {}
+        for port, attachment in attached.items():
+            entry = _vm_entry(vms[port], attachment, port in limited, coloured, leased)
+            entries |= {index: entry for index in attachment if index}
+        had = set(self._vm_states.items()[0].tolist())
+        self._vm_states.set_zeros(list(attached.keys() - had))
+        self._vms.update(list(entries), list(entries.values()))
+        self._vms.delete(list(set(self._vms.items()[0].tolist()) - entries.keys()))
+        self._vm_states.delete(list(had - attached.keys()))
 
-        by_port = {vm.port: vm.peers for vm in listed.values()}
         ends = map(split_id, self._arrivals.items()[0].tolist())
-        self._arrivals.delete([pair_id(p, mac) for p, mac in ends if mac not in by_port.get(p, ())])
+        stale = [pair_id(p, mac) for p, mac in ends if p not in vms or mac not in vms[p].peers]
+        self._arrivals.delete(stale)
 
-    def classes(self) -> dict[int, Class]:
-        """Each pair's class, by the pair's id."""
+    def classes(self) -> dict[int, Classes]:
+        """By port. A table that an earlier agent did not finish is removed."""
         ids, entries = self._pairs.items()
-        columns = entries[["class", "grant_mbps", "limit_mbps"]].tolist()
-        return {pair: Class(*row) for pair, row in zip(ids.tolist(), columns, strict=True)}
+        rows = np.zeros(len(ids), CLASS)
+        rows["mac"] = ids & MAC_BITS
+        for name in ("number", "grant_mbps", "limit_mbps"):
+            rows[name] = entries[name]
+        tables = {}
+        for port in np.unique(ids >> 48).tolist():
+            table = rows[ids >> 48 == port]
+            if np.isin([UNLISTED, PARENT, OTHER, BROADCAST], table["mac"].astype(int)).all():
+                tables[port] = table
+            else:
+                self.remove_pairs(port, table["mac"])
+        return tables
 
-    def set_pairs(self, classes: Mapping[int, Class], vms: Mapping[int, Vm]) -> None:
-        self._pair_states.add_zeros(list(classes))
-        self._queues.add_zeros(_queue_ids(classes))
-        entries = [_pair_entry(each, vms[split_id(pair)[0]]) for pair, each in classes.items()]
-        self._pairs.update(list(classes), entries)
+    def add_counters(self, port: int, macs: Ids, numbers: Ids) -> None:
+        """Starts from zero for these pairs, and for the queues of these classes."""
+        self._pair_states.set_zeros(_ids(port, macs))
+        self._queues.set_zeros(_ids(port, numbers))
 
-    def remove_pairs(self, classes: Mapping[int, Class]) -> None:
-        self._pairs.delete(list(classes))
-        self._pair_states.delete(list(classes))
-        self._queues.delete(_queue_ids(classes))
+    def set_classes(self, vm: Vm, classes: Classes) -> None:
+        """The common class is written last, so that a pair which takes over its number is never
+        sent to the next one.
+        """
+        classes = classes[::-1]
+        self._pairs.update(_ids(vm.port, classes["mac"]), _pair_entries(classes, vm))
 
-    def remove_queues(self, classes: Iterable[tuple[int, int]]) -> None:
-        """Each of `classes` is a port and a class's number."""
-        self._queues.delete([pair_id(port, number) for port, number in classes])
+    def remove_pairs(self, port: int, macs: Ids) -> None:
+        self._pairs.delete(_ids(port, macs))
+        self._pair_states.delete(_ids(port, macs))
+
+    def remove_queues(self, port: int, numbers: Ids) -> None:
+        self._queues.delete(_ids(port, numbers))
 
     def counts(self, ids: Ids) -> NDArray[np.int64]:
         """Rows of sent bytes, sent packets and dropped packets, of pairs that have been set."""
         known, states = self._pair_states.items()
-        return states["counts"][find(known, ids)[0]]
+        return states["counts"].take(find(known, ids)[0], axis=0)
 
     def arrivals(self) -> tuple[Ids, NDArray[np.int64]]:
         """The pairs that have received, and rows of their bytes and packets."""
@@ -142,34 +194,53 @@ class Marker:
         return self._programs.pop_all("notices")
 
 
-def _vm_entry(vm: Vm, coloured: bool, leased: bool) -> tuple:
+def _hooks(attachment: Attachment) -> Iterator[tuple[str, str, int]]:
+    for classifier, (role, side) in _HOOKS.items():
+        if index := getattr(attachment, role):
+            yield classifier, if_indextoname(index), side
+
+
+def _ids(port: int, low: Ids) -> Ids:
+    return np.uint64(pair_id(port, 0)) | low
+
+
+def _vm_entry(vm: Vm, attachment: Attachment, limited: bool, coloured: bool, leased: bool) -> tuple:
     return (
-        _rate(vm.min_mbps, _MINIMUM_BURST_S),
-        _rate(vm.max_mbps, _MAXIMUM_BURST_S, debt_s=vm.green_burst_s),
+        _rates(vm.min_mbps, _MINIMUM_BURST_S, vm),
+        _rates(vm.max_mbps, _MAXIMUM_BURST_S, vm, debt_s=vm.green_burst_s),
+        vm.gateway,
+        attachment,
         vm.port,
         vm.vni,
         dscp(replace(vm.queues, drop_precedence=coloured), vm.traffic_class),
         coloured,
+        limited,
         1 if leased else _QUEUE_SCALE_WITHOUT_LEASE,
+        vm.frame_bytes,
+        vm.copies,
     )
 
 
-def _pair_entry(pair: Class, vm: Vm) -> tuple:
-    bytes_per_s = 125_000 * max(pair.ceil_mbps, LEAST_MBPS)
-    short = max(QUEUE_S * bytes_per_s, LEAST_QUEUE_PACKETS * FRAME_BYTES)
+def _pair_entries(classes: Classes, vm: Vm) -> NDArray:
+    bytes_per_s = 125_000 * np.maximum(classes["limit_mbps"], LEAST_MBPS)
     usual, longest = (seconds * bytes_per_s for seconds in _BURST_QUEUE_S)
-    burst = min(max(usual, _SLOW_START_PACKETS * FRAME_BYTES), longest, _MOST_BURST_QUEUE_BYTES)
-    grant = _rate(pair.rate_mbps, vm.green_burst_s)
-    queues = round(short), round(max(burst, short))
-    return grant, *queues, pair.number, pair.ceil_mbps, pair.rate_mbps
+    burst = np.maximum(usual, _SLOW_START_PACKETS * vm.frame_bytes)
+    burst = np.minimum(burst, np.minimum(longest, _MOST_BURST_QUEUE_BYTES))
+    entries = np.zeros(len(classes), _PAIR)
+    entries["grant"] = _rates(classes["grant_mbps"], vm.green_burst_s, vm)
+    entries["short_queue_bytes"] = short = short_queue_bytes(classes, vm)
+    entries["burst_queue_bytes"] = np.maximum(burst, short)
+    entries["largest_bytes"] = largest_packet_bytes(classes, vm)
+    for name in ("number", "grant_mbps", "limit_mbps"):
+        entries[name] = classes[name]
+    return entries
 
 
-def _queue_ids(classes: Mapping[int, Class]) -> list[int]:
-    return [pair_id(split_id(pair)[0], each.number) for pair, each in classes.items()]
-
-
-def _rate(mbps: float, burst_s: float, debt_s: float = 0.0) -> tuple[int, int, int]:
+def _rates(mbps: ArrayLike, burst_s: float, vm: Vm, debt_s: float = 0.0) -> NDArray:
     """Green packets pass an empty bucket too. The other packets make up for `debt_s` of that."""
-    kbps = min(math.ceil(1e3 * mbps), _MOST_KBPS)
-    burst_bytes = max(round(125 * kbps * burst_s), _LEAST_BURST_PACKETS * FRAME_BYTES)
-    return kbps, burst_bytes if kbps else 0, round(125 * kbps * debt_s)
+    kbps = np.minimum(np.ceil(np.multiply(mbps, 1e3)), _MOST_KBPS)
+    burst_bytes = np.maximum(125 * kbps * burst_s, _LEAST_BURST_PACKETS * vm.frame_bytes)
+    rates = np.zeros(kbps.shape, _RATE)
+    rates["kbps"], rates["debt_bytes"] = kbps, 125 * kbps * debt_s
+    rates["burst_bytes"] = burst_bytes * (kbps > 0)
+    return rates

@@ -9,7 +9,6 @@ from fairhose.fabric.bookings import tier_mbps
 from fairhose.fabric.model import Fabric, Queues
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical
-from fairhose.formats.units import FRAME_BYTES
 
 _GREEN_BURST_S = 0.004, 0.04  # the least is twice the shapers' own burst
 
@@ -17,18 +16,31 @@ _GREEN_BURST_S = 0.004, 0.04  # the least is twice the shapers' own burst
 @dataclass(frozen=True)
 class Vm:
     port: int
-    device: str
+    device: str | None  # None for whichever the bridge has at its port
     min_mbps: float
     max_mbps: float
     vni: int
     traffic_class: int
     peers: frozenset[int]  # the MACs of its tenant's VMs
+    gateway: int  # the MAC of the VM that stands for all other addresses, or 0
     queues: Queues
+    mtu: int  # of the underlay
+    frame_bytes: int
     green_burst_s: float  # how much unused grant a pair can save up
 
+    @property
+    def copies(self) -> int:
+        """How many VMs a broadcast reaches."""
+        return max(len(self.peers) - 1, 1)
 
-def vms_of(fabric: Fabric, host: str) -> dict[int, Vm]:
-    """The host's VMs, by switch port."""
+
+@dataclass(frozen=True)
+class LocalVms:
+    dpid: int  # of their bridge
+    by_port: dict[int, Vm]
+
+
+def vms_of(fabric: Fabric, host: str) -> LocalVms:
     host = canonical(host)
     if host not in fabric.host_index:
         raise InputError(unknown("host", host, fabric.hosts))
@@ -38,24 +50,29 @@ def vms_of(fabric: Fabric, host: str) -> dict[int, Vm]:
         tenant: frozenset(wired[vm].mac for vm in np.flatnonzero(t.vm_tenant == tenant))
         for tenant in set(t.vm_tenant[local])
     }
-    return {
-        wired[vm].port: Vm(
-            wired[vm].port,
-            wired[vm].shaper,
-            float(t.vm_min[vm]),
-            float(t.vm_max[vm]),
-            fabric.tenant_of(vm).vni,
-            fabric.tenant_of(vm).traffic_class,
-            peers[t.vm_tenant[vm]],
-            fabric.queues,
-            burst_s,
+    by_port = {}
+    for vm in local:
+        tenant = fabric.tenant_of(vm)
+        gateway = fabric.vm_index[tenant.gateway] if tenant.gateway else vm
+        by_port[wired[vm].port] = Vm(
+            port=wired[vm].port,
+            device=wired[vm].device,
+            min_mbps=float(t.vm_min[vm]),
+            max_mbps=float(t.vm_max[vm]),
+            vni=tenant.vni,
+            traffic_class=tenant.traffic_class,
+            peers=peers[t.vm_tenant[vm]],
+            gateway=0 if gateway == vm else wired[gateway].mac,
+            queues=fabric.queues,
+            mtu=fabric.mtu,
+            frame_bytes=fabric.frame_bytes,
+            green_burst_s=burst_s,
         )
-        for vm in local
-    }
+    return LocalVms(fabric.wiring.dpid[host], by_port)
 
 
 def _green_burst_s(fabric: Fabric) -> float:
     """If all grants on the most booked link burst at once, they fill half of its buffer."""
     booked_mbps = max(tier.max() for tier in tier_mbps(fabric.topology))
-    half_buffer_mbit = fabric.queues.buffer_packets * FRAME_BYTES * 4e-6
+    half_buffer_mbit = fabric.queues.buffer_packets * fabric.frame_bytes * 4e-6
     return float(np.clip(half_buffer_mbit / max(booked_mbps, 1e-9), *_GREEN_BURST_S))

@@ -8,12 +8,14 @@ typedef long long s64;
 
 #define CLASSIFIER __attribute__((section("classifier"), used))
 #define INLINE static inline __attribute__((always_inline))
+#define MIN(one, other) ((one) < (other) ? (one) : (other))
+#define MAX(one, other) ((one) > (other) ? (one) : (other))
 
-/* What a classifier answers: go on to the next filter, stop filtering, or drop the packet. */
-enum { TC_ACT_UNSPEC = -1, TC_ACT_OK = 0, TC_ACT_SHOT = 2 };
+/* What a classifier answers: go on to the next filter, stop filtering, drop, or end without loss. */
+enum { TC_ACT_UNSPEC = -1, TC_ACT_OK = 0, TC_ACT_SHOT = 2, TC_ACT_STOLEN = 4 };
 enum { BPF_ANY, BPF_NOEXIST, BPF_EXIST };
 enum { HASH = 1, LRU_HASH = 9, QUEUE = 22 };
-enum { NO_PREALLOC = 1, RECOMPUTE_CSUM = 1 };
+enum { NO_PREALLOC = 1, RECOMPUTE_CSUM = 1, TO_INGRESS = 1 };
 enum { ETHERNET_BYTES = 14, IPV4 = 0x0800, IPV6 = 0x86dd };
 
 /* libbpf reads a map's description from the types of these members. */
@@ -27,10 +29,10 @@ enum { ETHERNET_BYTES = 14, IPV4 = 0x0800, IPV6 = 0x86dd };
 		value_type *value;                         \
 	} name __attribute__((section(".maps"), used))
 
-/* The first members of a packet's context. */
+/* The members of a packet's context, as far as they are needed. */
 struct __sk_buff {
 	u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto;
-	u32 priority, ingress_ifindex, ifindex, tc_index;
+	u32 priority, ingress_ifindex, ifindex, tc_index, unused[32], gso_size;
 };
 
 struct bpf_spin_lock {
@@ -43,6 +45,8 @@ static long (*const map_update)(void *map, const void *key, const void *value, u
 static u64 (*const clock_ns)(void) = (void *)5;
 static long (*const store_bytes)(void *skb, u32 at, const void *from, u32 size, u64 how) = (void *)9;
 static long (*const l3_csum_replace)(void *skb, u32 at, u64 old, u64 new, u64 size) = (void *)10;
+static long (*const clone_redirect)(void *skb, u32 device, u64 how) = (void *)13;
+static long (*const redirect)(u32 device, u64 how) = (void *)23;
 static long (*const load_bytes)(const void *skb, u32 at, void *to, u32 size) = (void *)26;
 static long (*const map_push)(void *map, const void *value, u64 how) = (void *)87;
 static long (*const spin_lock)(struct bpf_spin_lock *lock) = (void *)93;

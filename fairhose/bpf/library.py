@@ -16,11 +16,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fairhose.errors import UnavailableError
 
-INGRESS = 0xFFFF_FFF2  # as the parent of a filter
+INGRESS, EGRESS = 0xFFFF_FFF2, 0xFFFF_FFF3  # the sides of a clsact qdisc, as parents of filters
 
 _ANY_PARENT = 4  # BPF_TC_CUSTOM
 _REPLACE = 1  # BPF_TC_F_REPLACE
-_IF_ABSENT = 1  # BPF_NOEXIST
 _BATCH = 4096
 _MOST_MAPS = 16
 
@@ -71,7 +70,7 @@ class Map:
             since = byref(position)
         every = np.concatenate(keys)
         order = np.argsort(every)
-        return every[order], np.concatenate(values)[order]
+        return every.take(order), np.concatenate(values).take(order)
 
     def update(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Writes the entries in order. Each is replaced whole, so no packet sees half a change."""
@@ -79,17 +78,16 @@ class Map:
         count = c_uint32(len(batch[0]))
         _call("bpf_map_update_batch", self.fd, *map(_address, batch), byref(count), None)
 
-    def add_zeros(self, keys: ArrayLike) -> None:
-        """Adds an entry of zeros for each key that is not there yet."""
-        zeros = np.zeros(1, self.value)
-        for key in np.array(keys, self.key).reshape(-1, 1):
-            arguments = _address(key), _address(zeros), c_uint64(_IF_ABSENT)
-            _call("bpf_map_update_elem", self.fd, *arguments, unless=errno.EEXIST)
+    def set_zeros(self, keys: ArrayLike) -> None:
+        self.update(keys, np.zeros(np.size(keys), self.value))
 
     def delete(self, keys: ArrayLike) -> None:
         """Deletes these keys, and passes over any that is not there."""
-        for key in np.array(keys, self.key).reshape(-1, 1):
-            _call("bpf_map_delete_elem", self.fd, _address(key), unless=errno.ENOENT)
+        left = np.array(keys, self.key)
+        while count := c_uint32(len(left)):
+            arguments = _address(left), byref(count), None
+            _call("bpf_map_delete_batch", self.fd, *arguments, unless=errno.ENOENT)
+            left = left[count.value + 1 :]
 
 
 class Programs:

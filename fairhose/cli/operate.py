@@ -133,23 +133,20 @@ def agent(
         str | None,
         option("TARGET", f"Listen on {_TARGET}. By default unix:/run/fairhose/agent-HOST.sock."),
     ] = None,
-    clear: Annotated[bool, Option("--clear", help="Remove the shapers, and exit.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Remove all that it added, and exit.")] = False,
     tls_ca: options.TlsCa = None,
     tls_cert: options.TlsCert = None,
     tls_key: options.TlsKey = None,
     allow_insecure: options.AllowInsecure = False,
 ) -> None:
-    """Set the tc shapers of one host's VMs for the controller. SIGHUP reloads the fabric file."""
-    from fairhose.agent.daemon import run_agent
-    from fairhose.agent.host import HostShapers
-    from fairhose.agent.vms import vms_of
-    from fairhose.fabric.files import load_fabric
+    """Attach one host's VMs, and shape them for the controller. SIGHUP reloads the fabric file."""
+    from fairhose.agent.daemon import clear_host, run_agent
     from fairhose.logs import log_as_json
     from fairhose.proto.transport import optional_tls
 
     log_as_json()
     if clear:
-        HostShapers(vms_of(load_fabric(fabric), host)).clear()
+        clear_host(fabric, host)
     else:
         run_agent(fabric, host, listen, optional_tls(tls_ca, tls_cert, tls_key), allow_insecure)
 

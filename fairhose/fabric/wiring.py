@@ -23,7 +23,6 @@ class GivenVm(TypedDict, total=False):
     address: IPv4Interface
     mac: int
     port: int
-    shaper: str
     device: str
 
 
@@ -47,7 +46,6 @@ class VmWiring:
     address: IPv4Interface
     mac: int
     port: int  # on its host's switch
-    shaper: str  # the host's device whose egress carries what the VM sends
     device: str | None  # its tap or veth; None for whichever its host's switch has at `port`
 
 
@@ -100,7 +98,7 @@ def derive(
         vm, port = given.vms.get(name, GivenVm()), ports[host][name]
         address = vm.get("address") or IPv4Interface((_VM_NETWORK + offsets[name], 8))
         mac = vm.get("mac", 0x02 << 40 | int(address))
-        vms.append(VmWiring(address, mac, port, vm.get("shaper", f"shape{port}"), vm.get("device")))
+        vms.append(VmWiring(address, mac, port, vm.get("device")))
 
     hosts = [name for name in neighbours if TUNNEL in ports[name]]
     fixed = {n: int(s["address"]) - int(_UNDERLAY) for n, s in stated.items() if "address" in s}

@@ -52,12 +52,13 @@ def check_derived(fabric: Fabric, vm_nodes: dict[str, Node]) -> None:
     """Refuses a stated value that equals another VM's, whether that one is stated or derived."""
     if not fabric.given.vms:
         return
-    addresses, macs, shapers = Distinct("address"), Distinct("MAC"), Distinct("shaper device")
+    addresses, macs, devices = Distinct("address"), Distinct("MAC"), Distinct("device")
     t = fabric.topology
     for vm, (node, wired) in enumerate(zip(vm_nodes.values(), fabric.wiring.vms, strict=True)):
         addresses.add((t.vm_tenant[vm], wired.address.ip), node)
         macs.add((t.vm_tenant[vm], wired.mac), node)
-        shapers.add((t.vm_host[vm], wired.shaper), node)
+        if wired.device:
+            devices.add((t.vm_host[vm], wired.device), node)
 
 
 def _vm(keys: dict[str, Node], ports: Distinct) -> GivenVm:
@@ -70,8 +71,8 @@ def _vm(keys: dict[str, Node], ports: Distinct) -> GivenVm:
         vm["port"] = ports.add(keys["port"].integer(1, MAX_PORT), keys["port"])
     if "device" in keys:
         vm["device"] = keys["device"].parsed(_device)
-    if "shaper" in keys:
-        vm["shaper"] = keys["shaper"].parsed(_device)
+    if "shaper" in keys:  # stored files have it. It leads to the VM's port, which finds the device.
+        keys["shaper"].parsed(_device)
     return vm
 
 
