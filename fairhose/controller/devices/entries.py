@@ -20,7 +20,8 @@ METER_IDS = range(10_000, 65_536)
 GROUP_IDS = range(0xFA1B0000, 0xFA1C0000)
 
 # ("output", port), ("group", id), ("set", field, value), ("resubmit", table), ("controller",),
-# or ("learn", table): for a second, add a flow without actions for this port and destination.
+# ("push", field) and ("pop", field) for a MAC, or ("learn", table): for a second, add a flow
+# without actions for this port and destination.
 Action = tuple[Any, ...]
 
 
@@ -29,7 +30,6 @@ class FlowEntry(NamedTuple):
     priority: int
     match: tuple[tuple[str, Any], ...]
     apply: tuple[Action, ...] = ()
-    write: tuple[Action, ...] = ()  # run when the packet leaves the last table
     meter: int | None = None
     metadata: int | None = None
     goto: int | None = None
@@ -42,7 +42,7 @@ class FlowEntry(NamedTuple):
 
     def __str__(self) -> str:
         match = ",".join(f"{field}={value}" for field, value in self.match)
-        steps = [":".join(map(str, action)) for action in self.apply + self.write]
+        steps = [":".join(map(str, action)) for action in self.apply]
         steps += [f"{k}:{v}" for k in ("meter", "metadata", "goto") if (v := getattr(self, k))]
         return f"flow table={self.table} priority={self.priority} {match} -> {','.join(steps)}"
 
@@ -56,8 +56,9 @@ def flow(table: int, priority: int, match: dict[str, Any], **instructions: Any) 
 
 class Group(NamedTuple):
     id: int
-    kind: Literal["failover", "select"]
-    ports: tuple[int, ...]
+    kind: Literal["failover", "select", "all"]
+    ports: tuple[int, ...] = ()  # a bucket for each
+    action: Action | None = None  # of one more bucket: a group or a resubmit
 
 
 class Meter(NamedTuple):

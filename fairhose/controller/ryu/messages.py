@@ -10,7 +10,8 @@ from fairhose.controller.devices.entries import Dump, EntryChange, FlowEntry, Gr
 from fairhose.controller.ryu.framework import ofp, parser
 
 _EVERY_BIT = 2**64 - 1
-_GROUP_TYPES = {"failover": ofp.OFPGT_FF, "select": ofp.OFPGT_SELECT}
+_GROUP_TYPES = {"failover": ofp.OFPGT_FF, "select": ofp.OFPGT_SELECT, "all": ofp.OFPGT_ALL}
+_GROUP_KINDS: dict[int, Any] = {number: kind for kind, number in _GROUP_TYPES.items()}
 _METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
 _METER_COMMANDS = {"add": ofp.OFPMC_ADD, "modify": ofp.OFPMC_MODIFY, "delete": ofp.OFPMC_DELETE}
 _METER_MOD = struct.Struct("!BBHI HHI HHII4x")  # the header, the meter, and its one band
@@ -36,10 +37,12 @@ def _message(datapath: Any, verb: str, entry: FlowEntry | Group) -> Any:
         weight = int(entry.kind == "select")
         buckets = [
             parser.OFPBucket(weight, port, ofp.OFPG_ANY, [parser.OFPActionOutput(port)])
-            for port in (() if verb == "DELETE" else entry.ports)
+            for port in entry.ports
         ]
-        command = getattr(ofp, f"OFPGC_{verb}")
-        return parser.OFPGroupMod(datapath, command, _GROUP_TYPES[entry.kind], entry.id, buckets)
+        if entry.action:
+            buckets.append(parser.OFPBucket(weight, actions=[_action(entry.action)]))
+        command, kind = getattr(ofp, f"OFPGC_{verb}"), _GROUP_TYPES[entry.kind]
+        return parser.OFPGroupMod(datapath, command, kind, entry.id, buckets * (verb != "DELETE"))
     if verb == "DELETE":
         anywhere = {"out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
         return parser.OFPFlowMod(
@@ -101,10 +104,8 @@ def error_text(error: Any) -> str:
 
 def _instructions(entry: FlowEntry) -> list[Any]:
     steps = [] if entry.meter is None else [parser.OFPInstructionMeter(entry.meter)]
-    lists = (ofp.OFPIT_APPLY_ACTIONS, entry.apply), (ofp.OFPIT_WRITE_ACTIONS, entry.write)
-    for kind, actions in lists:
-        if actions:
-            steps.append(parser.OFPInstructionActions(kind, [_action(each) for each in actions]))
+    if actions := [_action(each) for each in entry.apply]:
+        steps.append(parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions))
     if entry.metadata is not None:
         steps.append(parser.OFPInstructionWriteMetadata(entry.metadata, _EVERY_BIT))
     if entry.goto is not None:
@@ -122,6 +123,10 @@ def _action(action: entries.Action) -> Any:
             return parser.OFPActionSetField(**{field: value})
         case ("resubmit", table):
             return parser.NXActionResubmitTable(table_id=table)
+        case ("push", field):
+            return parser.NXActionStackPush(field, 0, 48)
+        case ("pop", field):
+            return parser.NXActionStackPop(field, 0, 48)
         case ("controller",):
             return parser.OFPActionOutput(ofp.OFPP_CONTROLLER, 14)
         case ("learn", table):
@@ -152,10 +157,15 @@ def _flow(found: Any) -> FlowEntry:
 
 
 def _group(found: Any) -> Group:
-    ports = (getattr(action, "port", 0) for bucket in found.buckets for action in bucket.actions)
-    return Group(
-        found.group_id, "failover" if found.type == ofp.OFPGT_FF else "select", tuple(ports)
-    )
+    ports, other = [], None
+    for action in (action for bucket in found.buckets for action in bucket.actions):
+        if isinstance(action, parser.OFPActionGroup):
+            other = "group", action.group_id
+        elif isinstance(action, parser.NXActionResubmitTable):
+            other = "resubmit", action.table_id
+        else:
+            ports.append(getattr(action, "port", 0))
+    return Group(found.group_id, _GROUP_KINDS.get(found.type, "select"), tuple(ports), other)
 
 
 def _meter(found: Any) -> Meter:
