@@ -78,11 +78,14 @@ class Client:
         solver: str = DEFAULT_SOLVER,
         headroom: float = 0.0,
         prices: Floats | None = None,
+        overhead: Floats | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> Allocation:
         """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds."""
         topology = fabric.topology if isinstance(fabric, Fabric) else fabric
-        request = wire.WireRequest(topology, demands, routes, objective, solver, headroom, prices)
+        request = wire.WireRequest(
+            topology, demands, routes, objective, solver, headroom, prices, overhead
+        )
         with self._calling():
             allocation = wire.decode_allocation(self._exchange(request, topology.digest, timeout_s))
         if len(allocation.rate) != len(demands.src):

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.allocation.kernels import kernel
+from fairhose.allocation.overhead import MAX_OVERHEAD, rounded
 from fairhose.errors import InputError
+from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
 
 MAX_PAIRS = 12_000_000
@@ -74,10 +76,14 @@ def checked_routes(routes: Routes, topology: Topology) -> Routes:
     dst = _indices("routes.dst_host", np.asarray(routes.dst_host), count, hosts)
     share = np.asarray(routes.share) if count else np.zeros((0, topology.planes))
     share = _amounts("routes.share", share, (count, topology.planes))
-    if (uneven := np.abs(share.sum(axis=1) - 1) > 1e-6).any():
+    if (uneven := np.abs(np.einsum("rp->r", share) - 1) > 1e-6).any():
         raise InputError(f"routes.share[{uneven.argmax()}] does not sum to 1")
     _refuse_repeats("routes", "host", src, dst)
     return Routes(src, dst, share)
+
+
+def checked_overhead(overhead: Floats, pairs: int) -> Floats:
+    return rounded(_amounts("overhead", np.asarray(overhead), (pairs,), MAX_OVERHEAD))
 
 
 def _indices(place: str, values: NDArray, size: int, stop: int) -> Indices:
@@ -90,13 +96,13 @@ def _indices(place: str, values: NDArray, size: int, stop: int) -> Indices:
     return np.require(values, np.int32, ("C", "A", "W"))
 
 
-def _amounts(place: str, values: NDArray, shape: tuple[int, ...]) -> Floats:
+def _amounts(place: str, values: NDArray, shape: tuple[int, ...], most: float = MAX_MBPS) -> Floats:
     _require_shape(place, values, shape)
     if values.dtype.kind not in "iuf":
         raise InputError(f"{place} must hold numbers")
-    if values.size and not (values.min() >= 0 and values.max() <= MAX_MBPS):
-        at = np.argmin((values >= 0) & (values <= MAX_MBPS))
-        raise InputError(f"{place}[{at}] is {values.flat[at]}, outside 0 to {MAX_MBPS:g}")
+    if values.size and not (values.min() >= 0 and values.max() <= most):
+        at = np.argmin((values >= 0) & (values <= most))
+        raise InputError(f"{place}[{at}] is {values.flat[at]}, outside 0 to {most:g}")
     return np.require(values, np.float64, ("C", "A", "W"))
 
 
@@ -106,7 +112,10 @@ def _require_shape(place: str, values: NDArray, shape: tuple[int, ...]) -> None:
 
 
 def _refuse_repeats(place: str, end: str, src: Indices, dst: Indices) -> None:
-    keys = np.sort(src.astype(np.int64) << 32 | dst)
+    keys = pair_keys(src, dst)
+    if (keys[1:] > keys[:-1]).all():
+        return
+    keys.sort()
     if len(repeated := keys[1:][keys[1:] == keys[:-1]]):
         first, second = divmod(int(repeated[0]), 2**32)
         raise InputError(f"{place}: the pair from {end} {first} to {second} appears twice")

@@ -21,14 +21,15 @@ def broken_promises(problem: Problem, rate: Floats) -> list[str]:
         return [_describe(invalid, "pair", "a negative or non-finite rate")]
 
     lost = problem.promised - problem.floor
+    counted = rate + lost
     kept = np.divide(problem.floor, problem.promised, out=np.ones(len(rate)), where=lost > 0)
     pair_floor = np.minimum(problem.demand, problem.share) * kept
 
     def below_minimum(end: Indices) -> Flags:
         vm_min = problem.vm_min
-        return _less(np.bincount(end, rate + lost, len(vm_min)).astype(float), vm_min)[end]
+        return _less(np.bincount(end, counted, len(vm_min)).astype(float), vm_min).take(end)
 
-    held = _less(rate + lost, problem.demand)
+    held = _less(counted, problem.demand)
     faults = [
         (_less(problem.demand, rate), "pair", "a rate above its demand"),
         (_less(problem.capacity, problem.link_load(rate)), "link", "a load above its capacity"),

@@ -10,7 +10,7 @@ import numpy as np
 from fairhose.allocation import kernels
 from fairhose.allocation.answer import OBJECTIVES, Allocation, Objective, checked_objective
 from fairhose.allocation.objectives import UTILITIES, Utility
-from fairhose.allocation.problem import Problem, build_problem
+from fairhose.allocation.problem import Problem, build_problem, with_overhead
 from fairhose.allocation.residual import Residual, find_residual
 from fairhose.allocation.rules import FIXED_RULE, Pricing, Rule
 from fairhose.fabric.topology import Demands, Floats, Routes, Topology
@@ -115,7 +115,7 @@ def warm_up(solver: Solver | None = None) -> None:
     )
     demands = Demands(np.arange(2, dtype=np.int32), np.full(2, 2, np.int32), one.repeat(2))
     problem = build_problem(topology, demands, Routes(zero, zero + 1, np.eye(1, 2)))
-    problem.path_min(problem.capacity)
+    with_overhead(problem, one.repeat(2)).path_min(problem.capacity)
     for objective in OBJECTIVES:
         (solver or solver_of(FIXED_RULE))(problem, objective, None, math.inf)
 

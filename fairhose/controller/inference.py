@@ -26,6 +26,7 @@ def served_by(
             solver=solver,
             headroom=request.policy.headroom,
             prices=request.prices,
+            overhead=request.problem.overhead,
             timeout_s=timeout_s,
         )
 

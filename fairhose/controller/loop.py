@@ -5,18 +5,19 @@ those into routes, grants and limits.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairhose.allocation.answer import Allocation, Objective
-from fairhose.allocation.problem import Problem, build_problem
+from fairhose.allocation.problem import Problem, build_problem, with_overhead
 from fairhose.allocation.promises import broken_promises
 from fairhose.allocation.solve import allocate
 from fairhose.controller.demand.estimates import Estimates, Usage, estimate
-from fairhose.controller.demand.grants import grants_for
-from fairhose.controller.demand.limits import Limits, limits_for
+from fairhose.controller.demand.framing import Framing
+from fairhose.controller.demand.grants import bookings_for
+from fairhose.controller.demand.limits import Limits, Overheads, limits_for
 from fairhose.controller.routing import placement
 from fairhose.controller.routing.refit import refitted
 from fairhose.errors import InputError, UnavailableError
@@ -61,6 +62,7 @@ class Plan:
     allocation: Allocation
     fallback: str | None  # why the local price rule answered instead of the allocator
     refitted: bool  # whether routes moved to restore a minimum
+    granting: Problem  # in which the grants were booked
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +73,17 @@ class State:
     limits: Limits
     drained: frozenset[placement.Spine] = frozenset()
     plan: Plan | None = None
+    framing: Framing = field(default_factory=Framing)
 
     @classmethod
     def start(cls, topology: Topology, coloured: bool = False) -> "State":
+        """On links that add no framing."""
         routes = placement.no_routes(topology.planes)
         return cls(topology, Estimates.none(), routes, Limits.none(topology, coloured))
+
+    @classmethod
+    def of(cls, fabric: Fabric, coloured: bool = False) -> "State":
+        return replace(cls.start(fabric.topology, coloured), framing=Framing.of(fabric))
 
     @property
     def usable(self) -> Topology:
@@ -96,24 +104,28 @@ def observe(state: State, usage: Usage) -> State:
         sent = take(usage.sent_mbps, *find(usage.keys, plan.keys), 0.0)
         load = problem.link_load(sent * was_sending)
         congested = plan.keys[problem.path_min(_OVERBOOKED * problem.capacity - load) < 0]
-    return replace(state, estimates=estimate(state.estimates, usage, state.topology, congested))
+    return replace(
+        state,
+        estimates=estimate(state.estimates, usage, state.topology, congested),
+        framing=state.framing.after(usage, state.topology.vm_min),
+    )
 
 
 def with_notices(state: State, keys: Keys, policy: Policy) -> State:
     """Marks those of these sorted pairs that a new plan could help. If none, returns `state`."""
     pairs, limits = state.estimates.including(keys), state.limits
-    listed = find(limits.keys, pairs.keys)
+    rows, listed = find(pairs.keys, keys)[0], find(limits.keys, keys)
     if policy.coloured:
         has = np.where(
-            pairs.greedy, *(take(c, *listed, 0) for c in (limits.mbps, limits.grant_mbps))
+            pairs.greedy[rows], *(take(c, *listed, 0) for c in (limits.mbps, limits.grant_mbps))
         )
     else:
-        has = pairs.mbps
-    helped = ~listed[1] | (has < _NEARLY * pairs.claims_mbps(state.topology))
-    helped &= find(keys, pairs.keys)[1] & ~pairs.noticed
+        has = pairs.mbps[rows]
+    helped = ~listed[1] | (has < _NEARLY * pairs.claims_mbps(state.topology, rows))
+    helped &= ~pairs.noticed[rows]
     if not helped.any():
         return state
-    return replace(state, estimates=state.estimates.with_notices(pairs.keys[helped]))
+    return replace(state, estimates=state.estimates.with_notices(keys[helped]))
 
 
 def step(
@@ -147,34 +159,42 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     pairs = active.including(before.keys[before.grant_mbps > 0])
     is_active = find(active.keys, pairs.keys)[1]
     owed = np.zeros(len(pairs.keys))
-    owed[is_active] = np.maximum(active.mbps, active.noticed * active.claims_mbps(topology))
+    owed[is_active] = active.owed_mbps(topology)
     claims, demands = Demands(*ends(pairs.keys), owed), active.demands()
     if not policy.coloured:
         demands = replace(demands, mbps=owed[is_active])
 
     routes = placed = None
+    earlier = state.plan.granting if state.plan else None
     if policy.routed:
         placed = placement.routes_for(topology, demands.src, demands.dst, state.routes)
-        routes, granting = refitted(topology, claims, placed, policy.headroom)
+        routes, granting = refitted(topology, claims, placed, policy.headroom, earlier)
     else:
-        granting = build_problem(topology, claims, None, policy.headroom)
+        granting = build_problem(topology, claims, None, policy.headroom, earlier)
     problem = granting
     if not np.array_equal(owed, demands.mbps):
-        problem = build_problem(topology, demands, routes, policy.headroom)
+        problem = build_problem(topology, demands, routes, policy.headroom, granting)
+    framing, vms = state.framing, len(topology.vm_min)
+    overhead = framing.overhead(pairs, owed, vms)
+    problem = with_overhead(problem, None if overhead is None else overhead[is_active])
 
     prices = state.plan.allocation.prices if state.plan else None
     request = AllocationRequest(topology, demands, routes, policy, problem, prices)
     allocation, fallback = _checked_answer(allocator, request)
 
-    had = take(before.grant_mbps, *find(before.keys, pairs.keys), 0.0)
-    grant = grants_for(granting, had, sending=pairs.idle == 0)
+    had = before.grant_mbps if before.booked_mbps is None else before.booked_mbps
+    had = take(had, *find(before.keys, pairs.keys), 0.0)
+    booked = bookings_for(granting, had, sending=pairs.idle == 0)
+    overheads = Overheads(
+        overhead, framing.overhead(pairs, np.maximum(owed, booked), vms), framing.vm_overhead(vms)
+    )
     rate = np.zeros(len(owed))
     rate[is_active] = allocation.rate
     return replace(
         state,
         routes=state.routes if routes is None else routes,
-        limits=limits_for(pairs, granting, rate, grant, before, policy.coloured),
-        plan=Plan(active.keys, request, allocation, fallback, refitted=routes is not placed),
+        limits=limits_for(pairs, granting, rate, booked, overheads, before, policy.coloured),
+        plan=Plan(active.keys, request, allocation, fallback, routes is not placed, granting),
     )
 
 
@@ -214,7 +234,9 @@ def carried_over(
         known = placement.route_keys(state.routes)
         keys, rows = _renumbered(known, host, topology.host_leaf, together=False)
         routes = Routes(*ends(keys), state.routes.share[rows])
-    return with_links(State(topology, estimates, routes, limits, drained), topology)
+    framing = state.framing.carried_over(new, vm)
+    state = State(topology, estimates, routes, limits, drained, framing=framing)
+    return with_links(state, topology)
 
 
 def _renumbered(

@@ -30,10 +30,19 @@ def take(column: NDArray, row: NDArray[np.intp], found: Flags, default: object) 
     """The rows that `find` returned, with `default` for the keys that were not there."""
     if not len(column):
         return np.full(len(row), default, column.dtype)
-    return np.where(found, column[row], default)  # type: ignore[call-overload]
+    taken = column.take(row, axis=0)
+    return taken if found.all() else np.where(found, taken, default)  # type: ignore[call-overload]
 
 
 def merged(*tables: NDArray[np.integer]) -> NDArray:
     """The sorted union. A stable sort joins runs that are already sorted in linear time."""
-    keys = np.sort(np.concatenate(tables), kind="stable")
-    return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if len(keys) else keys
+    return _without_repeats(np.sort(np.concatenate(tables), kind="stable"))
+
+
+def distinct(keys: Keys) -> Keys:
+    """Sorted, from keys in any order."""
+    return _without_repeats(np.sort(keys))
+
+
+def _without_repeats(keys: NDArray) -> NDArray:
+    return keys.compress(np.concatenate([[True], keys[1:] != keys[:-1]])) if len(keys) else keys

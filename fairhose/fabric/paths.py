@@ -16,6 +16,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from fairhose.errors import InputError
+from fairhose.fabric.hashing import new_table, number_keys, slot_of
+from fairhose.fabric.keys import Keys, pair_keys
 from fairhose.fabric.topology import Demands, Floats, Indices, Routes, Topology
 
 # Unsigned, which spares compiled loops the test for a negative index.
@@ -23,7 +25,6 @@ Numbers = NDArray[np.uint32]
 
 MAX_TRUNK_SHARES = 20_000_000  # distinct leaf pairs and routes in use, times bundles
 _TIERS = 4
-_SCRAMBLER = 0x61C8864680B583EB  # from the golden ratio, as in Fibonacci hashing
 
 
 class Paths(NamedTuple):
@@ -48,7 +49,8 @@ def trace_paths(
 ) -> tuple[Paths, Floats]:
     """The paths of checked inputs, and each link's rate in Mbit/s."""
     if routes is None:
-        topology = _bundled(topology)
+        topology, none = _bundled(topology), np.empty(0, np.int32)
+        routes = Routes(none, none, np.empty((0, topology.planes)))
     tiers = [topology.vm_max, topology.host_mbps, topology.uplink_mbps, topology.core_mbps]
     sides = [tier.ravel() for tier in tiers for _ in range(2)]
     first_link = np.cumsum([0] + [len(side) for side in sides[:-1]]).reshape(_TIERS, 2)
@@ -70,11 +72,9 @@ def trace_paths(
     )
     trunk, fraction = np.zeros(len(head), np.uint32), np.ones(len(link))
     if has_trunks:
-        crossing = np.flatnonzero(vm_leaf[demands.src] != vm_leaf[demands.dst])
-        hosts = topology.vm_host[demands.src[crossing]], topology.vm_host[demands.dst[crossing]]
-        number, leaves, share = _find_trunks(topology, routes, *hosts)
-        trunk[crossing] = len(length) + number
-        lengths, links, fractions = _trunk_rows(topology, leaves, share, first_link)
+        trunk, leaves, share = _find_trunks(topology, demands, routes, place)
+        trunk += np.uint32(len(length) - 1) * (trunk > 0)
+        lengths, links, fractions = _trunk_rows(leaves, topology.leaf_pod, share, first_link)
         length, link = np.append(length, lengths), np.append(link, links)
         fraction = np.append(fraction, fractions)
     start = np.zeros(len(length) + 1, np.uint32)
@@ -120,73 +120,74 @@ def _trace_ends(
 
 
 def _find_trunks(
-    topology: Topology, routes: Routes | None, src_host: Indices, dst_host: Indices
-) -> tuple[NDArray[np.int64], tuple[Indices, Indices], Floats]:
-    """Each pair's trunk; and each trunk's two leaves and its share [trunks, bundles]."""
-    leaf_of, leaves = topology.host_leaf, len(topology.leaf_pod)
-    key = leaf_of[src_host].astype(np.int64) * leaves + leaf_of[dst_host]
-    route = np.full(len(key), -1)
-    if routes is not None and len(routes.share):
-        route = _route_of(routes, src_host, dst_host, len(leaf_of))
-        # Routes that pin the same two leaves to the same plane share a trunk.
-        rows, plane = np.arange(len(routes.share)), routes.share.argmax(axis=1)
-        kind = np.where(routes.share[rows, plane] == 1, plane, topology.planes + rows)
-        key = key * (topology.planes + len(rows) + 1) + np.append(kind + 1, 0)[route]
-    number, example = _number(key)
+    topology: Topology, demands: Demands, routes: Routes, place: Indices
+) -> tuple[Numbers, tuple[Indices, Indices], Floats]:
+    """Each pair's trunk, from 1, or 0; and each trunk's two leaves and share [trunks, bundles]."""
+    listed = pair_keys(routes.src_host, routes.dst_host)
+    ends = demands.src.view(np.uint32), demands.dst.view(np.uint32)
+    trunk, example, row = _number_trunks(*ends, place, len(topology.leaf_pod), listed, routes.share)
     if len(example) * topology.planes > MAX_TRUNK_SHARES:
         raise InputError(
             f"{len(example):,} leaf pairs and routes over {topology.planes:,} unevenly used planes "
             f"are past the limit of {MAX_TRUNK_SHARES:,} for their product"
         )
-
-    ends = leaf_of[src_host[example]], leaf_of[dst_host[example]]
-    share = topology.spread(*ends)
-    if routes is not None:
-        row = route[example]
-        share[row >= 0] = routes.share[row[row >= 0]]
-    return number, ends, share / share.sum(axis=1, keepdims=True)
-
-
-def _route_of(routes: Routes, src: Indices, dst: Indices, hosts: int) -> NDArray[np.int64]:
-    """The row of `routes` for each pair of hosts, or -1."""
-    listed = routes.src_host.astype(np.int64) * hosts + routes.dst_host
-    number = _number(np.append(listed, src.astype(np.int64) * hosts + dst))[0][len(listed) :]
-    return np.where(number < len(listed), number, -1)
+    leaves = place[demands.src[example], 2], place[demands.dst[example], 2]
+    share = routes.share.take(row, axis=0) if len(listed) else np.empty((len(row), topology.planes))
+    share[row < 0] = topology.spread(*(leaf[row < 0] for leaf in leaves))
+    return trunk, leaves, share
 
 
 @njit(cache=True, nogil=True)
-def _number(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Numbers distinct keys in order of appearance, by hashing. Also where each first appears."""
-    bits = 1
-    while 1 << bits < 2 * len(keys):
-        bits += 1
-    table = np.zeros(1 << bits, np.uint32)  # a number plus one
-    number, first, count = np.empty_like(keys), np.empty_like(keys), 0
-    for at in range(len(keys)):
-        slot = (keys[at] * _SCRAMBLER >> 64 - bits) & (len(table) - 1)
-        while table[slot] and keys[first[table[slot] - 1]] != keys[at]:
-            slot = (slot + 1) & (len(table) - 1)
-        if not table[slot]:
-            first[count] = at
+def _number_trunks(
+    src: Numbers, dst: Numbers, place: Indices, leaves: int, listed: Keys, share: Floats
+) -> tuple[Numbers, NDArray[np.int64], NDArray[np.int64]]:
+    """Each pair's trunk. For each trunk, its first pair, and that pair's route or -1."""
+    routes, planes = share.shape
+    table, kind = new_table(routes), np.empty(routes + 1, np.int64)
+    kind[0] = 0  # the default spread
+    for row in range(routes):
+        table[slot_of(table, listed, listed[row])] = row + 1
+        # Routes that pin the same two leaves to the same plane share a trunk.
+        pinned = 0
+        for plane in range(planes):
+            pinned += (plane + 1) * (share[row, plane] == 1)
+        kind[row + 1] = pinned if pinned else 1 + planes + row
+
+    crossing, route, count = np.empty(len(src), np.int64), np.empty(len(src), np.int64), 0
+    keys = np.empty(len(src), np.int64)
+    for pair in range(len(src)):
+        a, b = src[pair], dst[pair]
+        if place[a, 2] != place[b, 2]:
+            found = table[slot_of(table, listed, np.int64(place[a, 1]) << 32 | place[b, 1])]
+            between = np.int64(place[a, 2]) * leaves + place[b, 2]
+            keys[count] = between * (1 + planes + routes) + kind[found]
+            crossing[count], route[count] = pair, np.int64(found) - 1
             count += 1
-            table[slot] = count
-        number[at] = table[slot] - 1
-    return number, first[:count]
+    number, first = number_keys(keys[:count])
+    trunk = np.zeros(len(src), np.uint32)
+    for at in range(count):
+        trunk[crossing[at]] = number[at] + 1
+    return trunk, crossing[first], route[first]
 
 
+@njit(cache=True, nogil=True)
 def _trunk_rows(
-    topology: Topology,
-    leaves: tuple[Indices, Indices],
-    share: Floats,
-    first_link: NDArray[np.int64],
+    leaves: tuple[Indices, Indices], leaf_pod: Indices, share: Floats, first_link: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], Numbers, Floats]:
     """The length of each trunk, and the links and fractions of all."""
-    pods = topology.leaf_pod[leaves[0]], topology.leaf_pod[leaves[1]]
-    trunk, bundle = np.nonzero(share)
-    nodes = np.stack([*leaves, *pods], axis=1)[trunk]
-    link = (first_link[2:].ravel() + nodes * share.shape[1] + bundle[:, None]).astype(np.uint32)
-    used = np.ones(link.shape, bool)
-    used[:, 2:] = (pods[0] != pods[1])[trunk, None]
-    count = used.sum(axis=1)
-    length = np.bincount(trunk, count, len(share)).astype(np.int64)
-    return length, link[used], np.repeat(share[trunk, bundle], count)
+    trunks, bundles = share.shape
+    most = 4 * np.count_nonzero(share)
+    length, link, fraction = np.zeros(trunks, np.int64), np.empty(most, np.uint32), np.empty(most)
+    entries = 0
+    for trunk in range(trunks):
+        a, b = leaves[0][trunk], leaves[1][trunk]
+        nodes, total = (a, b, leaf_pod[a], leaf_pod[b]), share[trunk].sum()
+        for bundle in range(bundles):
+            if share[trunk, bundle]:
+                for hop in range(2 if nodes[2] == nodes[3] else 4):
+                    first = first_link[2 + hop // 2, hop % 2]
+                    link[entries] = first + nodes[hop] * bundles + bundle
+                    fraction[entries] = share[trunk, bundle] / total
+                    length[trunk] += 1
+                    entries += 1
+    return length, link[:entries], fraction[:entries]

@@ -14,6 +14,8 @@ from fairhose.proto.v1 import allocator_pb2 as wire
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
 
+_MOST_SPARSE_PLANES = 32  # which bounds how far a message grows when it is decoded
+
 
 @dataclass(frozen=True, eq=False)
 class WireRequest:
@@ -26,6 +28,7 @@ class WireRequest:
     solver: str
     headroom: float
     prices: Floats | None
+    overhead: Floats | None = None
 
 
 def encode_request(request: WireRequest) -> bytes:
@@ -45,8 +48,9 @@ def encode_request(request: WireRequest) -> bytes:
         src=request.demands.src,
         dst=request.demands.dst,
         demand_mbps=request.demands.mbps,
-        routes=serialise(wire.Routes(), **_arrays(request.routes)) if request.routes else None,
+        routes=_serialised_routes(request.routes) if request.routes else None,
         prices=request.prices,
+        overhead=request.overhead,
     )
 
 
@@ -73,6 +77,7 @@ def decode_request(data: bytes) -> WireRequest:
         solver=message.solver,
         headroom=message.headroom,
         prices=_floats(message.prices) if message.prices else None,
+        overhead=_floats(message.overhead) if message.overhead else None,
     )
 
 
@@ -103,6 +108,18 @@ def _serialised(topology: Topology) -> bytes:
     return serialise(wire.Topology(planes=topology.planes), **_arrays(topology))
 
 
+def _serialised_routes(routes: Routes) -> bytes:
+    """Most routes use one plane, and their zeros would be most of a request."""
+    arrays, share = _arrays(routes), np.asarray(routes.share)
+    planes = share.shape[1] if share.ndim == 2 and len(share) == np.size(routes.src_host) else 0
+    if 0 < planes <= _MOST_SPARSE_PLANES:
+        position = np.flatnonzero(share != 0)
+        if len(position) < share.size / 2:
+            arrays |= {"position": position, "share": share.take(position)}
+            return serialise(wire.Routes(planes=planes), **arrays)
+    return serialise(wire.Routes(), **arrays)
+
+
 def _arrays(record: Topology | Routes) -> dict[str, np.ndarray]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
@@ -130,8 +147,26 @@ def _topology(message: wire.Topology) -> Topology:
 
 
 def _routes(message: wire.Routes) -> Routes:
-    share = _rows("routes.share", message.share, len(message.src_host))
+    if message.planes or message.position:
+        share = _with_zeros(message)
+    else:
+        share = _rows("routes.share", message.share, len(message.src_host))
     return Routes(_indices(message.src_host), _indices(message.dst_host), share)
+
+
+def _with_zeros(message: wire.Routes) -> Floats:
+    if not 1 <= message.planes <= _MOST_SPARSE_PLANES:
+        raise InputError(f"with positions, routes.planes must be from 1 to {_MOST_SPARSE_PLANES}")
+    position, size = _indices(message.position), len(message.src_host) * message.planes
+    if len(position) != len(message.share):
+        raise InputError("routes.position needs one value for each of routes.share")
+    if (np.diff(position, prepend=-1, append=size) <= 0).any():
+        raise InputError(f"routes.position must ascend, from 0 to at most {size - 1}")
+    if len(position) < len(message.src_host):
+        raise InputError("routes.share has a route without any share")
+    share = np.zeros((len(message.src_host), message.planes))
+    share.put(position, _floats(message.share))
+    return share
 
 
 def _rows(place: str, values: Sequence[float], rows: int) -> Floats:

@@ -10,7 +10,7 @@ import grpc
 
 from fairhose.allocation.answer import DEFAULT_SOLVER, THROUGHPUT_ONLY
 from fairhose.allocation.checks import MAX_PAIRS, checked_topology
-from fairhose.allocation.problem import build_problem
+from fairhose.allocation.problem import Problem, build_problem, with_overhead
 from fairhose.allocation.rules import FIXED_RULE, Rule
 from fairhose.allocation.solve import Solver, solver_of
 from fairhose.errors import InputError
@@ -54,6 +54,7 @@ class AllocatorService:
     def __init__(self, gnn: Rule) -> None:
         self._rules = {rule.name: rule for rule in (gnn, FIXED_RULE)}
         self._topologies = TopologyCache()
+        self._last: Problem | None = None  # a controller's next call often has the same paths
 
     def plan(self, data: bytes) -> Job:
         request = decode_request(data)
@@ -68,10 +69,13 @@ class AllocatorService:
         def run(context: grpc.ServicerContext) -> bytes:
             rule = self._rules.get(name)
             solve = solver_of(rule, partial(check_active, context)) if rule else load_solver(name)
-            return allocate(solve, request, topology, context.time_remaining)
+            remaining_s = context.time_remaining
+            reply, self._last = allocate(solve, request, topology, remaining_s, self._last)
+            return reply
 
-        cost = allocation_cost(name, topology, request.demands, request.routes)
+        cost = allocation_cost(name, topology, request.demands, request.routes, request.overhead)
         decoded_bytes = array_bytes(topology, request.demands, request.routes)
+        decoded_bytes += 0 if request.overhead is None else request.overhead.nbytes
         job = Job(name, cost, data, decoded_bytes, None if worker_only else run)
         if isinstance(request.topology, str):
             return replace(job, complete=partial(with_topology, topology=topology))
@@ -86,10 +90,15 @@ class AllocatorService:
 
 
 def allocate(
-    solve: Solver, request: WireRequest, topology: Topology, remaining_s: Callable[[], float]
-) -> bytes:
-    """The serialised reply, in the server or in a worker."""
-    problem = build_problem(topology, request.demands, request.routes, request.headroom)
+    solve: Solver,
+    request: WireRequest,
+    topology: Topology,
+    remaining_s: Callable[[], float],
+    earlier: Problem | None = None,
+) -> tuple[bytes, Problem]:
+    """The serialised reply, in the server or in a worker, and the problem for a later call."""
+    problem = build_problem(topology, request.demands, request.routes, request.headroom, earlier)
+    charged = with_overhead(problem, request.overhead)
     deadline_s = min(remaining_s() * _SOLVING_SHARE, _MOST_SOLVING_S)
-    allocation = solve(problem, request.objective, request.prices, deadline_s)
-    return encode_allocation(allocation, topology.digest)
+    allocation = solve(charged, request.objective, request.prices, deadline_s)
+    return encode_allocation(allocation, topology.digest), problem

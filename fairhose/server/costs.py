@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairhose.allocation.checks import checked_demands, checked_routes
-from fairhose.fabric.keys import pair_keys
+from fairhose.fabric.keys import find, pair_keys
 from fairhose.fabric.paths import MAX_TRUNK_SHARES
-from fairhose.fabric.topology import Demands, Routes, Topology
+from fairhose.fabric.topology import Demands, Floats, Routes, Topology
 from fairhose.queueing.network import Flows, Ints, Network, Source
 
 
@@ -27,6 +27,8 @@ class _SolverBytes(NamedTuple):
 
 _PAIR, _LINK = 150, 130
 _TRUNK_SHARE, _TRUNK_LINK = 30, 40  # each plane of a trunk, and each link that it really uses
+_PAIR_WITH_OVERHEAD, _CHARGED_PAIR, _COPIED_LINK = 40, 100, 35
+_FEW_COPIES = 1_000_000  # not worth counting more exactly
 _SOLVERS = {
     "lp": _SolverBytes(1800, 1500, 450),  # with CBC and its files
     "lp-highs": _SolverBytes(900, 700, 200),
@@ -50,9 +52,13 @@ def array_bytes(*records: Topology | Demands | Routes | Network | Flows | None) 
 
 
 def allocation_cost(
-    solver: str, topology: Topology, demands: Demands, routes: Routes | None
+    solver: str,
+    topology: Topology,
+    demands: Demands,
+    routes: Routes | None,
+    overhead: Floats | None = None,
 ) -> Cost:
-    """`topology` has been checked. For the price solvers this makes no pass over the pairs."""
+    """`topology` has been checked. The price solvers need no pass over pairs without overhead."""
     pairs = len(demands.src)
     planes = len(topology.bundles()) if routes is None else topology.planes
     leaves, pods = len(topology.leaf_pod), len(topology.core_mbps)
@@ -65,6 +71,13 @@ def allocation_cost(
         shares = min(min(pairs, leaves**2 + routed) * planes, MAX_TRUNK_SHARES)
         used = min(min(pairs, leaves**2) * planes + int(used), shares)
         memory += shares * _TRUNK_SHARE + used * per_plane * _TRUNK_LINK
+    if overhead is not None:  # each pair that has one may need a copy of its path
+        charged = int(np.count_nonzero(overhead))
+        copied = charged * (4 + per_plane * planes)
+        if copied > _FEW_COPIES:
+            crossed = _planes_crossed(topology, demands, routes, planes)
+            copied = min(copied, 4 * charged + per_plane * crossed, MAX_TRUNK_SHARES)
+        memory += pairs * _PAIR_WITH_OVERHEAD + charged * _CHARGED_PAIR + copied * _COPIED_LINK
     if solver not in _SOLVERS:
         return Cost(_CALL + memory, memory * _PRICE_ROUNDS_S_PER_BYTE)
     each = _SOLVERS[solver]
@@ -93,7 +106,7 @@ def _planes_crossed(
         routes = checked_routes(routes, topology)
         listed = pair_keys(routes.src_host, routes.dst_host)
         single = listed[np.count_nonzero(routes.share, axis=1) == 1]
-        pinned = int(np.isin(pair_keys(src, dst)[crosses], single).sum())
+        pinned = int(find(np.sort(single), np.sort(pair_keys(src, dst)[crosses]))[1].sum())
     return (int(crosses.sum()) - pinned) * planes + pinned
 
 

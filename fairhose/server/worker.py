@@ -55,7 +55,7 @@ def _solver(name: str, weights: Path | None) -> Model:
     def answer(data: bytes, remaining_s: Callable[[], float]) -> bytes:
         request = decode_request(data)
         assert not isinstance(request.topology, str)
-        return allocate(solve, request, checked_topology(request.topology), remaining_s)
+        return allocate(solve, request, checked_topology(request.topology), remaining_s)[0]
 
     return answer
 

@@ -17,12 +17,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairhose.allocation.answer import OBJECTIVES
-from fairhose.allocation.problem import build_problem
+from fairhose.allocation.problem import build_problem, with_overhead
 from fairhose.allocation.promises import broken_promises
 from fairhose.client import Client
 from fairhose.errors import InputError
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.generate import drift, mixed_sample, paper_sample, sparse_sample
+from fairhose.fabric.topology import Routes
 from fairhose.models.prices.rule import FORMAT, SHAPES
 from fairhose.models.solvers import load_solver
 from fairhose.models.weights import save_weights
@@ -60,6 +61,54 @@ def test_the_wire_changes_nothing(client, solver):
         ours, theirs = local(sample, **options), remote(client, sample, **options)
         for name, value in vars(ours).items():
             assert np.array_equal(value, getattr(theirs, name)), name
+
+
+@pytest.mark.parametrize("solver", ["gnn", "lp-highs"])
+def test_overheads_reach_the_solver(client, solver):
+    overhead = np.resize([0, 0.2, 0.05], len(CROWDED.demands.src))
+    problem = with_overhead(build_problem(CROWDED.topology, CROWDED.demands), overhead)
+    assert not broken_promises(
+        problem, remote(client, CROWDED, solver=solver, overhead=overhead).rate
+    )
+    assert broken_promises(problem, remote(client, CROWDED, solver=solver).rate)
+
+
+def test_a_call_has_the_paths_of_the_last_only_if_nothing_moves_them(client):
+    t, demands, hosts = CROWDED.topology, CROWDED.demands, np.arange(8, dtype=np.int32)
+    pinned = [Routes(hosts, hosts + 8, np.eye(t.planes)[[plane] * 8]) for plane in (0, 1)]
+    backwards = replace(demands, src=demands.dst, dst=demands.src)
+    sample = CROWDED
+    for change in [
+        {},
+        {"routes": pinned[0]},
+        {"demands": replace(demands, mbps=2 * demands.mbps)},
+        {"routes": pinned[1]},
+        {"demands": backwards},
+        {"topology": replace(t, host_mbps=t.host_mbps / 4)},
+        {"routes": None},
+    ]:
+        sample = replace(sample, **change)
+        assert np.array_equal(remote(client, sample).rate, local(sample).rate), change
+
+
+@pytest.mark.parametrize(
+    ("planes", "position", "cause"),
+    [
+        (0, [0, 3], "planes must be from 1 to 32"),
+        (33, [0, 33], "planes must be from 1 to 32"),
+        (2, [0], "one value for each"),
+        (2, [3, 0], "must ascend"),
+        (2, [0, 4], "must ascend, from 0 to at most 3"),
+        (2, [2, -(2**31)], "must ascend"),
+    ],
+)
+def test_routes_with_bad_positions_are_refused(planes, position, cause):
+    routes = allocator_pb2.Routes(
+        src_host=[0, 1], dst_host=[1, 0], share=[1, 1], planes=planes, position=position
+    )
+    request = allocator_pb2.AllocateRequest(topology_digest="any", routes=routes)
+    with pytest.raises(InputError, match=cause):
+        decode_request(request.SerializeToString())
 
 
 def test_rates_by_name(client):

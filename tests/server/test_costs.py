@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fairhose.allocation.lp import MAX_LP_PAIRS, incidence
-from fairhose.allocation.problem import build_problem
+from fairhose.allocation.problem import build_problem, with_overhead
 from fairhose.allocation.solve import warm_up
 from fairhose.fabric.generate import mixed_sample, sparse_sample
 from fairhose.fabric.topology import Routes
@@ -37,6 +37,23 @@ def test_an_allocation_stays_within_its_estimate(solver, hosts, pairs, routed):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+    assert estimate / 5 < peak < estimate
+
+
+@pytest.mark.parametrize("routed", [False, True])
+def test_overheads_of_many_values_stay_within_the_estimate(routed):
+    sample, solve, first = sparse_sample(400, 200_000, 0), load_solver("gnn"), np.zeros(1, np.int32)
+    routes = Routes(first, first + 1, np.eye(1, sample.topology.planes)) if routed else None
+    inputs = sample.topology, sample.demands, routes
+    overhead = np.random.default_rng(0).uniform(0, 5, 200_000)
+    warm_up(solve)
+    tracemalloc.start()
+    try:
+        solve(with_overhead(build_problem(*inputs), overhead), "fair", None, math.inf)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    estimate = costs.allocation_cost("gnn", *inputs, overhead).memory_bytes
     assert estimate / 5 < peak < estimate
 
 

@@ -10,9 +10,11 @@ A wrong estimate costs spare capacity for an interval. The minimums rest on the 
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairhose.controller.demand.forecast import Forecast
 from fairhose.fabric.keys import Keys, ends, find, merged, take
@@ -40,16 +42,16 @@ class Usage:
     arrived: Floats | float = 1.0  # the fraction of what it sent that its receiver got
     frame_bytes: Floats | float = np.nan  # the mean underlay frame that it sent; NaN if not known
 
-    @property
+    @cached_property
     def offered_mbps(self) -> Floats:
         return self.sent_mbps / (1 - np.minimum(self.dropped, 0.999))
 
-    @property
+    @cached_property
     def at_limit(self) -> Flags:
         reached = np.where(self.dropped >= _DROPPED, _DROPPING_AT_LIMIT, _AT_LIMIT)
         return self.sent_mbps >= reached * self.limit_mbps
 
-    @property
+    @cached_property
     def wants_more(self) -> Flags:
         """Than it offered: its limit held it back, and it slowed down in answer."""
         return self.at_limit & (self.dropped < FLOODING)
@@ -84,7 +86,10 @@ class Estimates:
 
     def including(self, others: Keys) -> "Estimates":
         """With a row for each of these pairs too. A new row is that of a pair long silent."""
-        keys = merged(self.keys, others)
+        new = others[~find(self.keys, others)[1]]
+        if not len(new):
+            return self
+        keys = merged(self.keys, new)
         row = find(self.keys, keys)
         return Estimates(
             keys,
@@ -101,14 +106,23 @@ class Estimates:
         new = find(keys, grown.keys)[1]
         return replace(grown, noticed=grown.noticed | new, idle=grown.idle * ~new)
 
-    def claims_mbps(self, topology: Topology) -> Floats:
-        """What each pair is taken to want once it is noticed: all that the minimums allow if it
-        starts or is held back, and its share of them if it surges.
+    def claims_mbps(self, topology: Topology, rows: NDArray[np.intp]) -> Floats:
+        """What these pairs are taken to want once they are noticed: all that the minimums allow if
+        they start or are held back, and their share of them if they surge.
         """
-        vm_min, pair = topology.vm_min, ends(self.keys)
-        share = np.minimum(*(vm_min[end] / np.bincount(end)[end] for end in pair))
-        surge = np.where((self.sent_mbps > 0) & ~self.greedy, share, np.inf)
+        if not len(rows):
+            return np.empty(0)
+        vm_min, pair = topology.vm_min, ends(self.keys[rows])
+        degrees = (np.bincount(end) for end in ends(self.keys))
+        share = np.minimum(*(vm_min[end] / n[end] for end, n in zip(pair, degrees, strict=True)))
+        surge = np.where((self.sent_mbps[rows] > 0) & ~self.greedy[rows], share, np.inf)
         return np.minimum(surge, topology.lesser_minimum(*pair))
+
+    def owed_mbps(self, topology: Topology) -> Floats:
+        """The estimates, or the claims of noticed pairs where those are more."""
+        mbps, rows = self.mbps.copy(), np.flatnonzero(self.noticed)
+        mbps[rows] = np.maximum(mbps[rows], self.claims_mbps(topology, rows))
+        return mbps
 
     def demands(self) -> Demands:
         return Demands(*ends(self.keys), self.mbps)
@@ -132,10 +146,10 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     sent, offered, at_limit, wants_more = (take(c, row, measured, False) for c in columns)
     seen = _Seen(sent, offered, at_limit, wants_more, crowded=find(congested, old.keys)[1])
 
-    pair = ends(old.keys)
-    greedy, surged = _classify(old, seen, topology.lesser_minimum(*pair))
+    greedy, surged = _classify(old, seen, topology)
     forecast = old.forecast.after(offered, measured)
-    mbps = _size(old, seen, greedy, forecast, np.minimum(*(topology.vm_max[end] for end in pair)))
+    max_mbps = np.minimum(*(topology.vm_max.take(end) for end in ends(old.keys)))
+    mbps = _size(old, seen, greedy, forecast, max_mbps)
     after = Estimates(
         old.keys,
         mbps=np.where(measured, mbps, old.mbps),
@@ -149,13 +163,15 @@ def estimate(before: Estimates, usage: Usage, topology: Topology, congested: Key
     return after if remembered.all() else after.rows(remembered)
 
 
-def _classify(old: Estimates, seen: _Seen, min_mbps: Floats) -> tuple[Flags, Flags]:
+def _classify(old: Estimates, seen: _Seen, topology: Topology) -> tuple[Flags, Flags]:
     """The pairs that are greedy, and those that have surged."""
     # On an overbooked path, loss can keep a greedy pair from reaching its limit.
     greedy = seen.at_limit | (old.greedy & seen.crowded & (seen.sent_mbps > 0))
     # It can also hide how far a pair has surged, and a host without an agent does not tell.
-    usual = np.maximum(old.mbps, _SIZEABLE * min_mbps)
-    return greedy, seen.crowded & ~greedy & (seen.offered_mbps > usual)
+    surged = seen.crowded & ~greedy & (seen.offered_mbps > old.mbps)
+    min_mbps = topology.lesser_minimum(*ends(old.keys[surged]))
+    surged[surged] = seen.offered_mbps[surged] > _SIZEABLE * min_mbps
+    return greedy, surged
 
 
 def _size(
@@ -165,5 +181,5 @@ def _size(
     expected = forecast.mbps * (seen.sent_mbps > 0)
     mbps = np.where(greedy | seen.crowded, MARGIN * seen.offered_mbps, expected)
     mbps = np.where(seen.wants_more, _GROWTH * seen.offered_mbps, mbps)
-    mbps[(seen.wants_more & old.greedy) | (greedy & ~seen.at_limit)] = np.inf
+    mbps = np.where((seen.wants_more & old.greedy) | (greedy & ~seen.at_limit), np.inf, mbps)
     return np.minimum(np.maximum(mbps, TRICKLE_MBPS), max_mbps)

@@ -1,11 +1,13 @@
 """Grants: each pair's part of its VMs' minimums. What a pair sends within its grant is green.
 
 The grants of a VM add up to at most its minimum, sending and receiving, and all grants fit the
-links on their routes.
+links on their routes. They are first booked as if no pair had an overhead, so that no pair's grant
+depends on the size of another's frames.
 """
 
 import numpy as np
 
+from fairhose.allocation.overhead import with_room_for_overhead
 from fairhose.allocation.problem import Problem
 from fairhose.controller.demand.estimates import TRICKLE_MBPS
 from fairhose.fabric.topology import Flags, Floats
@@ -14,7 +16,7 @@ _KEPT = 2.0  # times its part of the minimums: a sending pair keeps an older gra
 _WORTH_DEALING = 0.01  # of a grant
 
 
-def grants_for(problem: Problem, before_mbps: Floats, sending: Flags) -> Floats:
+def bookings_for(problem: Problem, before_mbps: Floats, sending: Flags) -> Floats:
     """Each pair has its floor. Of what is left, it keeps what it had before, so a silent pair
     loses its grant only to another's floor. The rest goes to the sending pairs, in proportion.
     """
@@ -27,6 +29,16 @@ def grants_for(problem: Problem, before_mbps: Floats, sending: Flags) -> Floats:
     more = fitted(problem, _dealt(problem, active, free), free)
     grant = floor + extra + more * (more > _WORTH_DEALING * (floor + extra))
     return grant * ((floor > 0) | (grant >= TRICKLE_MBPS))
+
+
+def grants_for(problem: Problem, booked_mbps: Floats, overhead: Floats | None) -> Floats:
+    """The bookings, less what a pair must give up for overhead that does not fit beside them."""
+    if overhead is None:
+        return booked_mbps
+    free = np.maximum(problem.capacity - problem.link_load(booked_mbps), 0)
+    return with_room_for_overhead(
+        problem.paths, booked_mbps, overhead, free, problem.first_physical
+    )
 
 
 def _unused(problem: Problem) -> Floats:

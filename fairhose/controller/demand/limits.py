@@ -1,12 +1,14 @@
 """From an allocation and the grants to the limits that are installed."""
 
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from fairhose.allocation.problem import Problem
 from fairhose.controller.demand.estimates import MARGIN, TRICKLE_MBPS, Estimates
-from fairhose.controller.demand.grants import fitted
+from fairhose.controller.demand.grants import fitted, grants_for
 from fairhose.fabric.keys import Keys, ends, find, take
 from fairhose.fabric.topology import Flags, Floats, Topology
 
@@ -26,6 +28,7 @@ class Limits:
     mbps: Floats  # [pairs]
     grant_mbps: Floats  # [pairs]
     unlisted_mbps: Floats  # [VMs]: for the pairs of a VM that have no limit yet, together
+    booked_mbps: Floats | None = None  # [pairs]: the grants before overhead; None if not known
 
     @classmethod
     def none(cls, topology: Topology, coloured: bool) -> "Limits":
@@ -34,19 +37,39 @@ class Limits:
         return cls(keys, nothing, nothing, np.maximum(unlisted, TRICKLE_MBPS))
 
 
+class Overheads(NamedTuple):
+    """The first two are by pair, or None if no pair has any."""
+
+    rate: Floats | None  # of what a pair is expected to send
+    grant: Floats | None  # of all that it has booked
+    vm: Floats  # of each VM's new pairs
+
+
 def limits_for(
-    pairs: Estimates, problem: Problem, rate: Floats, grant: Floats, before: Limits, coloured: bool
+    pairs: Estimates,
+    problem: Problem,
+    rate: Floats,
+    booked: Floats,
+    overheads: Overheads,
+    before: Limits,
+    coloured: bool,
 ) -> Limits:
     """Each pair's rate and what it may borrow, and at least its grant, its share and its bursts.
 
     Where packets are `coloured`, borrowing hurts no minimum, so each pair may borrow all that is
-    left over on its path. Elsewhere the pairs divide that.
+    left over on its path. Elsewhere the pairs divide that. `problem` charges no overhead.
     """
-    left = np.maximum(problem.capacity - problem.link_load(rate), 0)
+    grant, load = grants_for(problem, booked, overheads.grant), problem.link_load(rate)
+    if overheads.rate is not None:
+        physical = slice(problem.first_physical, None)
+        load[physical] += problem.link_load(rate * overheads.rate)[physical]
+    left = np.maximum(problem.capacity - load, 0)
     if coloured:
-        unlisted = np.maximum(_left_near_senders(problem, left), problem.vm_min)
+        unlisted = np.maximum(
+            _left_near_senders(problem, left) / (1 + overheads.vm), problem.vm_min
+        )
     else:
-        unlisted = _safe_for_receivers(problem.topology, pairs.keys, grant)
+        unlisted = _safe_for_receivers(problem.topology, pairs.keys, booked) / (1 + overheads.vm)
     unlisted, was = np.maximum(unlisted, TRICKLE_MBPS), before.unlisted_mbps
     unlisted = np.where(np.abs(was - unlisted) <= 0.05 * unlisted, was, unlisted)
 
@@ -56,25 +79,30 @@ def limits_for(
     owed = np.maximum(problem.share, _bursts(pairs, problem, rate, served, coloured))
     # Floors that a failure has shrunk stay shrunk. A pair that is cut off loads no uplink.
     owed[(problem.floor < problem.promised * 0.999) & (problem.floor > 0)] = 0
+    if overheads.grant is not None:
+        borrowed, owed = (mbps / (1 + overheads.grant) for mbps in (borrowed, owed))
     # A silent pair may start as fast as a new one.
-    least = np.maximum(np.where(problem.demand == 0, unlisted[problem.src], TRICKLE_MBPS), grant)
-    wanted = np.max([rate + borrowed, MARGIN * usual, owed, least], axis=0)
+    least = np.maximum(
+        np.where(problem.demand == 0, unlisted.take(problem.src), TRICKLE_MBPS), grant
+    )
+    wanted = reduce(np.maximum, [rate + borrowed, MARGIN * usual, owed, least])
 
     old = take(before.mbps, *find(before.keys, pairs.keys), np.nan)
     slack = served & (wanted > 1.5 * usual)
     low, high = (np.where(slack, *edge) for edge in zip(_SLACK_BAND, _BAND, strict=True))
     keep = (old >= np.maximum(low * wanted, grant)) & (old <= high * wanted)
     most = problem.topology.vm_max
-    mbps = np.minimum(np.where(keep, old, wanted), np.minimum(most[problem.src], most[problem.dst]))
+    lesser_maximum = np.minimum(most.take(problem.src), most.take(problem.dst))
+    mbps = np.minimum(np.where(keep, old, wanted), lesser_maximum)
 
-    return Limits(pairs.keys, mbps, grant, np.minimum(unlisted, most))
+    return Limits(pairs.keys, mbps, grant, np.minimum(unlisted, most), booked)
 
 
 def _bursts(
     pairs: Estimates, problem: Problem, rate: Floats, served: Flags, coloured: bool
 ) -> Floats:
     """How far within the minimums each pair may go at once, without a new plan."""
-    most = problem.topology.lesser_minimum(problem.src, problem.dst)
+    most = np.minimum(problem.vm_min.take(problem.src), problem.vm_min.take(problem.dst))
     sending = pairs.sent_mbps > 0
     if not coloured:  # a VM's pairs may all burst at once, so their room is at most its minimum
         room = _BURST_ERRORS * pairs.forecast.error_mbps * (served & sending)
@@ -83,7 +111,9 @@ def _bursts(
         return np.minimum(rate + fitted(problem, room, free), most) * (room > 0)
     # The others may all come at once, so they keep to what their receiver has left.
     unused = problem.vm_min - np.bincount(problem.dst, problem.floor, len(problem.vm_min))
-    mbps = np.where(sending & served, most, np.minimum(problem.floor + unused[problem.dst], most))
+    mbps = np.where(
+        sending & served, most, np.minimum(problem.floor + unused.take(problem.dst), most)
+    )
     # A pair that stays greedy has its rate, unless its VM turns out to be below its minimum.
     return mbps * ((pairs.greedy_for < 2) | pairs.noticed)
 

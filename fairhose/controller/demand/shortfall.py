@@ -27,7 +27,7 @@ class Shortfall:
         """Of the next interval. A loss too small to be sure of counts if it came twice running."""
         src, dst = (end.view(np.uint32) for end in ends(usage.keys))
         vm_min = topology.vm_min
-        offered = np.where(usage.wants_more, vm_min[src], usage.offered_mbps)
+        offered = np.where(usage.wants_more, vm_min.take(src), usage.offered_mbps)
         share, _ = split_minimums(src, dst, offered, vm_min, vm_min)
         owed = hose_floors(src, dst, offered, share, vm_min, 1e-3)
         missing = owed - usage.sent_mbps * usage.arrived

@@ -10,7 +10,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from fairhose.allocation.problem import BIT_PER_SECOND
-from fairhose.fabric.keys import Keys, ends, find, merged, pair_keys
+from fairhose.fabric.keys import Keys, distinct, ends, find, pair_keys
 from fairhose.fabric.topology import Flags, Floats, Indices, Routes, Topology
 
 BUCKETS = 256  # a split deals this many hash values to the planes
@@ -60,22 +60,22 @@ def default_plane(topology: Topology, src_leaf: Indices, dst_host: Indices) -> N
 
 def host_pairs(topology: Topology, src: Indices, dst: Indices) -> tuple[Keys, Flags]:
     """The pair of hosts of each pair of VMs, and whether they are on different leaves."""
-    src_host, dst_host = topology.vm_host[src], topology.vm_host[dst]
-    crossing = topology.host_leaf[src_host] != topology.host_leaf[dst_host]
+    src_host, dst_host = topology.vm_host.take(src), topology.vm_host.take(dst)
+    crossing = topology.host_leaf.take(src_host) != topology.host_leaf.take(dst_host)
     return pair_keys(src_host, dst_host), crossing
 
 
 def routes_for(topology: Topology, src: Indices, dst: Indices, before: Routes) -> Routes:
     """Routes for these pairs of VMs. A pair of hosts keeps the route that it had."""
     hosts, crossing = host_pairs(topology, src, dst)
-    keys = merged(hosts[crossing])
-    if np.array_equal(keys, route_keys(before)):
+    keys, known = distinct(hosts[crossing]), route_keys(before)
+    if np.array_equal(keys, known):
         return repaired(topology, before)
-    row, found = find(route_keys(before), keys)
-    share = np.zeros((len(keys), topology.planes))
-    share[found] = before.share[row[found]]
+    row, found = find(known, keys)
+    share = before.share.take(row, axis=0) if len(known) else np.empty((len(keys), topology.planes))
     src_host, dst_host = ends(keys)
     new = np.flatnonzero(~found)
+    share[new] = 0
     share[new, default_plane(topology, topology.host_leaf[src_host[new]], dst_host[new])] = 1
     return repaired(topology, Routes(src_host, dst_host, share))
 

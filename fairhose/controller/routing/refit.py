@@ -17,14 +17,18 @@ _WORTH_MOVING = 0.005
 
 
 def refitted(
-    topology: Topology, demands: Demands, routes: Routes, headroom: float
+    topology: Topology,
+    demands: Demands,
+    routes: Routes,
+    headroom: float,
+    earlier: Problem | None = None,
 ) -> tuple[Routes, Problem]:
     """Routes that carry these demands' floors, and the problem on them. Often `routes` itself."""
 
     def problem_on(chosen: Routes) -> Problem:
         if not demands.mbps.all():  # silent pairs have no route, and take their leaf's default
             chosen = placement.routes_for(topology, demands.src, demands.dst, chosen)
-        return build_problem(topology, demands, chosen, headroom)
+        return build_problem(topology, demands, chosen, headroom, earlier)
 
     problem = problem_on(routes)
     if problem.shortfall_mbps(problem.floor) <= 0:

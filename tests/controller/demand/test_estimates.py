@@ -87,7 +87,7 @@ def test_a_pair_that_was_not_measured_is_not_silent():
 def test_a_noticed_pair_claims_the_minimum_if_it_starts_and_its_share_if_it_surges():
     noticed = after([[1, 1]] * 3).with_notices(KEYS[1:])
     assert noticed.noticed.tolist() == [False, True, True]
-    assert noticed.claims_mbps(TOPOLOGY)[1:] == pytest.approx([MIN / 3, MIN])
+    assert noticed.claims_mbps(TOPOLOGY, [1, 2]) == pytest.approx([MIN / 3, MIN])
     assert not seen(noticed, [1, 2, 3]).noticed.any()
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairhose.allocation.answer import Allocation
-from fairhose.allocation.problem import Problem, build_problem
+from fairhose.allocation.problem import Problem, build_problem, with_overhead
 from fairhose.allocation.promises import broken_promises
 from fairhose.controller.loop import AllocationRequest, Allocator, Policy, State
 from fairhose.controller.routing import placement
@@ -88,13 +88,14 @@ class Models:
         if refit:
             demands = state.estimates.demands()
             routes, problem = refitted(state.usable, demands, state.routes, self.policy.headroom)
-            state = replace(state, routes=routes)
+            state, problem = replace(state, routes=routes), _charged(state, problem)
         else:
             problem = self.problem(state, state.routes)
         return Evaluation(state, problem, self.allocation(state, state.routes, problem))
 
     def problem(self, state: State, routes: Routes | None) -> Problem:
-        return build_problem(state.usable, state.estimates.demands(), routes, self.policy.headroom)
+        demands = state.estimates.demands()
+        return _charged(state, build_problem(state.usable, demands, routes, self.policy.headroom))
 
     def allocation(self, state: State, routes: Routes | None, problem: Problem) -> Allocation:
         demands = state.estimates.demands()
@@ -128,3 +129,8 @@ class Models:
             doubt = outside and f"outside the delay model's training: {outside}"
             answered.append(replace(evaluation, delay_s=delay_s, loss=loss, doubt=doubt))
         return answered
+
+
+def _charged(state: State, problem: Problem) -> Problem:
+    overhead = state.framing.overhead(state.estimates, problem.demand, len(problem.vm_min))
+    return with_overhead(problem, overhead)

@@ -29,7 +29,7 @@ def stated(fabric: Fabric, demands: Demands, pinned: Iterable[Move] = ()) -> loo
     keys = pair_keys(demands.src[rows], demands.dst[rows])
     order = np.argsort(keys)
     estimates = Estimates.known(keys[order], demands.mbps[rows[order]])
-    state = loop.State.start(fabric.topology)
+    state = loop.State.of(fabric)
     routes = placement.routes_for(state.usable, demands.src[rows], demands.dst[rows], state.routes)
     state = replace(state, estimates=estimates, routes=routes)
     return RouteChange("operator", named_routes(fabric, state, pinned)).applied_to(state)
