@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fairhose.cli.options import argument
+from fairhose.reports.terminal import warn
 
 # A fabric file has none of these.
 _SCENARIO_KEYS = {"duration", "workloads", "fabric_file", "generate"}
@@ -17,6 +18,7 @@ def check(
     from fairhose.fabric.admission import fullest_links
     from fairhose.fabric.demands import load_demands
     from fairhose.fabric.files import MAX_FILE_MIB, fabric_from
+    from fairhose.fabric.propagation import unreachable_objectives
     from fairhose.formats.document import parse_document
     from fairhose.formats.text import read_text
 
@@ -38,5 +40,7 @@ def check(
     )
     for booking in fullest_links(fabric):
         print(f"Most booked is {booking}")
+    for cause in unreachable_objectives(fabric):
+        warn(f"warning: {path}: {cause}")
     if demands:
         print(f"{demands}: ok. pairs: {pairs}")

@@ -166,6 +166,7 @@ def what_if(
     from fairhose.controller.loop import Policy
     from fairhose.controller.routing import changes
     from fairhose.controller.routing.gate import what_if
+    from fairhose.fabric.propagation import unreachable_objectives
     from fairhose.proto.transport import optional_tls
     from fairhose.simulator.local_models import local_models
 
@@ -173,6 +174,8 @@ def what_if(
         raise InputError("give only one of --move, --drain and --fail")
     fabric = fairhose.load_fabric(fabric_file)
     demands = fairhose.load_demands(demands_file, fabric)
+    for cause in unreachable_objectives(fabric):
+        warn(f"warning: {fabric_file}: {cause}")
     state = what_if.stated(fabric, demands, _moves("--route", route))
     links = [
         link

@@ -10,7 +10,7 @@ from typer import Option
 
 from fairhose.cli.options import OutDir, Processes, Scheduler, argument, option
 from fairhose.errors import InputError
-from fairhose.reports.terminal import show
+from fairhose.reports.terminal import show, warn
 from fairhose.results import Results
 
 Compare = Annotated[
@@ -42,11 +42,14 @@ def simulate(
 ) -> None:
     """Simulate a scenario under several regimes, and compare them. The oracle always runs."""
     from fairhose.api import run_scenario
+    from fairhose.fabric.propagation import unreachable_objectives
     from fairhose.simulator.comparison import summary
     from fairhose.simulator.fluid.simulation import Watcher
     from fairhose.simulator.scenario.files import load_scenario
 
     scenario = load_scenario(path, _assignments("--set", changes), "--set")
+    for cause in unreachable_objectives(scenario.fabric):
+        warn(f"warning: {path}: {cause}")
     with _progress() as progress:
 
         def watcher(name: str) -> Watcher:

@@ -1,5 +1,6 @@
 """How a controller runs, and where its sockets are unless it is told otherwise."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -12,7 +13,10 @@ from fairhose.errors import InputError, errors_at
 from fairhose.fabric.admission import admit
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Fabric
+from fairhose.fabric.propagation import unreachable_objectives
 from fairhose.proto.addresses import RUN_DIR, agent_socket
+
+log = logging.getLogger(__name__)
 
 Enforcement = Literal["both", "shapers", "meters", "none"]
 
@@ -88,6 +92,8 @@ class Settings:
         if not self.routed:
             evenly = replace(fabric, topology=fabric.topology.evenly_used())
             admit(evenly, f"{path}: with --next-table, which takes traffic to spread evenly")
+        for cause in unreachable_objectives(fabric):
+            log.warning("a delay objective cannot be met", extra={"cause": cause})
         return fabric
 
     def policy_for(self, fabric: Fabric) -> Policy:

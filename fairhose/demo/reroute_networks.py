@@ -20,7 +20,7 @@ from fairhose.controller import loop
 from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.inference import served_models
 from fairhose.controller.routing.changes import Move, proposal
-from fairhose.controller.routing.gate.queues import FRAME_BITS, FabricQueues
+from fairhose.controller.routing.gate.queues import FabricQueues
 from fairhose.controller.routing.steering import RouteRequest, Steering
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.keys import pair_keys
@@ -54,7 +54,7 @@ class _Emulated:
         span = self.began_s + since_s, self.began_s + until_s
         delays = self.calls.delays_ms(*span)
         mbps = [transfer.mbps(*span) for transfer in self.transfers]
-        mbps.append(len(delays) * FRAME_BITS / 1e6 / (until_s - since_s))
+        mbps.append(len(delays) * 8 * self.lab.fabric.frame_bytes / 1e6 / (until_s - since_s))
         return mbps, statistics.fmean(delays) if delays else None
 
 
@@ -62,7 +62,7 @@ class _Simulated:
     """The real loop and gate. Each second's packets are simulated under that second's limits."""
 
     def __init__(self, steering: Steering) -> None:
-        self.steering, self.fabric = steering, load_fabric(FABRIC)
+        self.steering, self.fabric = steering, load_fabric(FABRIC).emulated()
         self.state = loop.State.start(self.fabric.topology)
         self.queues = FabricQueues(self.fabric, self.fabric.topology)
         vms = [[self.fabric.vm_index[vm] for vm in pair] for pair in PAIRS.values()]
@@ -88,7 +88,7 @@ class _Simulated:
         seconds = self.seconds[round(since_s) : round(until_s)]
         packets = np.array([second.delivered for second in seconds])
         delay_s = np.average([second.delay_s[-1] for second in seconds], weights=packets[:, -1])
-        return (packets.mean(axis=0) * FRAME_BITS / 1e6).tolist(), 1e3 * float(delay_s)
+        return (packets.mean(axis=0) * self.queues.frame_bits / 1e6).tolist(), 1e3 * float(delay_s)
 
     def _interval(self) -> None:
         steering, models, now_s = self.steering, self.steering.models, self.now_s()

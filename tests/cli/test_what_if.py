@@ -33,6 +33,22 @@ def test_a_move_that_breaks_an_objective_is_rejected(what_if, fairhose):
     assert "past its objective of 3 ms" in printed
 
 
+@pytest.mark.parametrize(("delay_ms", "unreachable"), [(0.25, False), (1, True)])
+def test_propagation_adds_to_each_delay_and_is_named_if_it_passes_an_objective(
+    what_if, fairhose, tmp_path, delay_ms, unreachable
+):
+    path = tmp_path / "far.yaml"
+    path.write_text(
+        WHAT_IF[2].read_text().replace("fabric:", f"fabric:\n  link_delay: {delay_ms}ms")
+    )
+    printed = fairhose(*WHAT_IF[:2], path, WHAT_IF[3], "--json")
+    near, far = what_if()["tenants"], json.loads(printed.out)["tenants"]
+    for name in near:
+        assert far[name]["delay_ms"][0] == pytest.approx(near[name]["delay_ms"][0] + 4 * delay_ms)
+    said = "voice cannot meet its delay_objective of 3 ms on any route: voice-1 and voice-2 are 4"
+    assert (said in printed.err) == (said in fairhose("check", path).err) == unreachable
+
+
 def test_a_drain_goes_to_the_idle_spine(what_if):
     found = what_if("--drain", "spine3")
     assert found["verdict"] == "accepted"

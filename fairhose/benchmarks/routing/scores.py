@@ -10,7 +10,7 @@ import numpy as np
 from fairhose.benchmarks.routing.delays import BUSY, Kind, Measurements, Run
 from fairhose.benchmarks.routing.trials import vms_of
 from fairhose.controller.routing.gate import what_if
-from fairhose.controller.routing.gate.queues import FRAME_BITS, FabricQueues, Routed
+from fairhose.controller.routing.gate.queues import FabricQueues, Routed
 from fairhose.errors import InputError, errors_at
 from fairhose.fabric.demands import pair_of
 from fairhose.fabric.files import parse_fabric
@@ -32,7 +32,7 @@ _HEADS = ("traffic", "method", "median\nerror", "90th", "better\nrouting", "bett
 def by_utilisation(network: Network, flows: Flows) -> Floats:
     """The M/D/1 wait at each link's load, summed over the path."""
     load = np.minimum(offered_load(network, flows), 0.99)
-    wait_s = load / (2 * (1 - load)) * FRAME_BITS / network.rate_bps
+    wait_s = load / (2 * (1 - load)) * flows.size_bits.max() / network.rate_bps
     return flows.sum_over_path(wait_s[flows.path_links])
 
 
@@ -76,7 +76,7 @@ def score(measurements: Measurements, kind: Kind, method: Method, source: str) -
         if series.traffic != kind:
             continue
         place = f"{source}: series.{number}"
-        fabric = parse_fabric(series.fabric, f"{place}.fabric")
+        fabric = parse_fabric(series.fabric, f"{place}.fabric").emulated()
         queues = FabricQueues(fabric, fabric.topology)
         seen: list[tuple[int, dict[str, Floats], Floats]] = []
         for run in series.runs:

@@ -24,12 +24,6 @@ _FADING = 0.9  # what is left of a VM's past after each interval
 _LEAST_FRAME_BYTES = TUNNEL_BYTES + ETHERNET_BYTES
 
 
-def added_bytes(fabric: Fabric) -> int:
-    """What the fabric's links add to each frame."""
-    stated = fabric.queues.framing_bytes
-    return FRAMING_BYTES if stated is None else stated
-
-
 @dataclass(frozen=True, eq=False)
 class _ByPair:
     """The excess of those pairs that have one."""
@@ -53,7 +47,7 @@ class _ByPair:
 class Framing:
     """A pair's or a VM's `excess` is its overhead above that of full frames."""
 
-    added_bytes: int = 0
+    added_bytes: int = 0  # by the links, to each frame
     full_frame_bytes: int = FRAME_BYTES
     latest: _ByPair = field(default_factory=_ByPair)
     busy: _ByPair = field(
@@ -65,7 +59,8 @@ class Framing:
 
     @classmethod
     def of(cls, fabric: Fabric) -> "Framing":
-        return cls(added_bytes(fabric), fabric.frame_bytes)
+        stated = fabric.queues.framing_bytes
+        return cls(FRAMING_BYTES if stated is None else stated, fabric.frame_bytes)
 
     def after(self, usage: Usage, vm_min: Floats) -> "Framing":
         """Frames of unknown size count as full."""
@@ -121,6 +116,17 @@ class Framing:
         most = self._excess_of(np.float64(_LEAST_FRAME_BYTES))
         overhead = rounded(self._full_overhead + np.minimum(excess, most))
         return overhead if overhead.any() else None
+
+    def as_full_frames(self, mbps: Floats, overhead: Floats | None) -> Floats:
+        """The rates at which full frames would load the links as much."""
+        if overhead is None:
+            return mbps
+        return mbps * (1 + overhead) / (1 + rounded(np.full(1, self._full_overhead)))
+
+    @property
+    def counted_part(self) -> float:
+        """Of a link that is full of full frames: what they take without their framing."""
+        return self.full_frame_bytes / (self.full_frame_bytes + self.added_bytes)
 
     def _usual(self, vms: int) -> Floats:
         return np.zeros(vms) if self.usual_excess is None else self.usual_excess

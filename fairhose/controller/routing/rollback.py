@@ -1,5 +1,6 @@
 """Whether a change did what was expected, by what the pairs that it affects then really sent."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,15 +12,26 @@ from fairhose.controller.routing import placement
 from fairhose.controller.routing.changes import RouteChange, shares_in
 from fairhose.controller.routing.gate.evaluation import Evaluation
 from fairhose.fabric.keys import Keys, find, take
+from fairhose.fabric.model import Fabric
+from fairhose.fabric.propagation import longest_path
 from fairhose.fabric.topology import Flags, Floats
 
-INTERVALS = 3  # the first is not counted: TCP is still finding its new rate
+MEASURED_INTERVALS = 2
 WORSE = 0.1
 
 _AFFECTED = 0.02
 _COLLAPSE = 0.5  # a pair that was not held back may vary; only a fall below this counts
 _BELOW_FLOORS = 0.2
 _MOST = 8.0  # one pair that stops or starts must not outweigh all the others
+_SETTLING_ROUND_TRIPS = 20
+_MOST_SETTLING_INTERVALS = 20  # well inside the hold-down after a move
+
+
+def settling_intervals(fabric: Fabric, interval_s: float) -> int:
+    """How long TCP may take to find its new rate. These intervals are not counted."""
+    round_trip_s = 2 * longest_path(fabric.topology) * fabric.link_delay_ms / 1e3
+    needed = math.ceil(_SETTLING_ROUND_TRIPS * round_trip_s / interval_s)
+    return min(max(needed, 1), _MOST_SETTLING_INTERVALS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +42,17 @@ class RollbackCheck:
     floor_mbps: Floats
     held: Flags
     before_mbps: Floats
+    settling: int  # intervals
     seen_mbps: tuple[Floats, ...] = ()
 
     @classmethod
     def of(
-        cls, change: RouteChange, before: Evaluation, after: Evaluation, latest: State
+        cls,
+        change: RouteChange,
+        before: Evaluation,
+        after: Evaluation,
+        latest: State,
+        settling: int,
     ) -> "RollbackCheck":
         """`latest` has the last measurements under the old routes.
 
@@ -55,6 +73,7 @@ class RollbackCheck:
             problem.floor[affected],
             take(latest.estimates.greedy, *row, False),
             np.minimum(take(latest.estimates.sent_mbps, *row, 0.0), limit),
+            settling,
         )
 
     def after_interval(self, state: State) -> "RollbackCheck":
@@ -63,11 +82,11 @@ class RollbackCheck:
 
     @property
     def over(self) -> bool:
-        return len(self.seen_mbps) >= INTERVALS
+        return len(self.seen_mbps) >= self.settling + MEASURED_INTERVALS
 
     def outcome(self, objective: Objective) -> tuple[bool, str]:
         """Whether things got worse, and what was measured."""
-        old, seen = self.before_mbps, np.mean(self.seen_mbps[1:], axis=0)
+        old, seen = self.before_mbps, np.mean(self.seen_mbps[self.settling :], axis=0)
         said = f"the pairs that it affects sent {old.sum():.3g} Mbit/s before"
         said += f" and {seen.sum():.3g} after"
         new = np.where(self.held | (seen < _COLLAPSE * old), seen, old)

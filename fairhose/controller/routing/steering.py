@@ -21,7 +21,7 @@ from fairhose.controller.routing.gate.evaluation import Models
 from fairhose.controller.routing.gate.review import review_candidates, review_proposal
 from fairhose.controller.routing.gate.verdicts import Assessment
 from fairhose.controller.routing.placement import no_routes, per_route, routes_for
-from fairhose.controller.routing.rollback import RollbackCheck
+from fairhose.controller.routing.rollback import RollbackCheck, settling_intervals
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Routes
@@ -93,7 +93,7 @@ class Steering:
         if self._rollback_check:
             state = self._check(self._rollback_check.after_interval(state), fabric, state, now_s)
         for pending in [each for each in self._pending if each.found.done()]:
-            state = self._conclude(pending, state, now_s)
+            state = self._conclude(pending, fabric, state, now_s)
         return state
 
     def after_plan(self, fabric: Fabric, before: State, after: State, now_s: float) -> None:
@@ -217,7 +217,7 @@ class Steering:
         self._epoch += 1
         return undo.applied_to(state)
 
-    def _conclude(self, pending: _Pending, state: State, now_s: float) -> State:
+    def _conclude(self, pending: _Pending, fabric: Fabric, state: State, now_s: float) -> State:
         if pending.request and pending.request.answer.cancelled():
             self._pending.remove(pending)
             return state
@@ -252,11 +252,13 @@ class Steering:
             decisions.append(self.decisions.add(replace(decision, clock_s=now_s, verdict=verdict)))
         if request:
             request.answer.set_result(decisions)
-        return (
-            self._apply(chosen, force, state, now_s) if chosen and not self.observe_only else state
-        )
+        if not chosen or self.observe_only:
+            return state
+        return self._apply(chosen, force, fabric, state, now_s)
 
-    def _apply(self, chosen: Assessment, force: bool, state: State, now_s: float) -> State:
+    def _apply(
+        self, chosen: Assessment, force: bool, fabric: Fabric, state: State, now_s: float
+    ) -> State:
         change, before, after = chosen.change, chosen.before, chosen.after
         self._epoch, self._rollback_check, self._news = self._epoch + 1, None, True
         self._link_back |= bool(change.undrain)
@@ -266,7 +268,8 @@ class Steering:
         hold = hold_down.AFTER_OPERATOR if change.cause == "operator" else hold_down.AFTER_MOVE
         self._hold_down.freeze(change.moves, now_s + hold * self.interval_s)
         if before and after and not force:
-            self._rollback_check = RollbackCheck.of(change, before, after, state)
+            settling = settling_intervals(fabric, self.interval_s)
+            self._rollback_check = RollbackCheck.of(change, before, after, state, settling)
         return change.applied_to(state)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fairhose.allocation.answer import DEFAULT_SOLVER, SOLVERS, Allocation
 from fairhose.controller import loop
 from fairhose.controller.demand.estimates import Estimates, Usage
+from fairhose.controller.demand.framing import Framing
 from fairhose.controller.demand.limits import Limits
 from fairhose.controller.routing.steering import Steering
 from fairhose.fabric.keys import Keys, merged
@@ -68,13 +69,14 @@ class Static(Regime):
 
 
 class Oracle(Regime):
-    """Allocates for the true demand, at once and without headroom."""
+    """Allocates for the true demand, at once, and with headroom only for the framing."""
 
     limited = True
 
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
-        self.policy = loop.Policy(scenario.objective, headroom=0.0)
+        headroom = 1 - Framing.of(scenario.fabric).counted_part
+        self.policy = loop.Policy(scenario.objective, headroom)
         self._no_limits = self.installed.limits
 
     def begin(self, step: int, keys: Keys, demand_mbps: Floats) -> None:
@@ -109,7 +111,7 @@ class Controlled(Regime):
         self.steering = steering
         self.coloured = bool(scenario.fabric.queues.drop_precedence)
         self.policy = loop.Policy(scenario.objective, coloured=self.coloured)
-        self.state = self.installed = loop.State.start(scenario.fabric.topology, self.coloured)
+        self.state = self.installed = loop.State.of(scenario.fabric, self.coloured)
         self.ready_step = 0  # when `state` is installed
         self._notices: Keys = np.empty(0, np.int64)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fairhose.fabric.model import Link
-from fairhose.simulator.fluid.network import FluidNetwork
+from fairhose.simulator.fluid.network import FluidNetwork, Wire
 from fairhose.simulator.fluid.regimes import Regime
 from fairhose.simulator.fluid.shaping import FluidCounters, FluidShapers
+from fairhose.simulator.fluid.slow_start import SlowStart
 from fairhose.simulator.record import Auditor, Record
 from fairhose.simulator.scenario.model import Move, Scenario
 
@@ -23,6 +24,8 @@ def simulate(
     causes = np.zeros((2, len(offers.keys)), bool)
     network: FluidNetwork | None = None
     changed_links: dict[Link, float] = {}
+    wire = Wire.of(fabric)
+    slow_start = SlowStart(len(offers.keys), scenario.step_s, wire.frame_mbit)
 
     for step, (events, offer) in enumerate(scenario.timeline(offers)):
         if regime.has_agents:  # they notice a cause when it begins
@@ -43,13 +46,18 @@ def simulate(
         state = regime.installed
         if network is None or not network.follows(state.topology, state.routes):
             network = FluidNetwork(
-                state.topology, offers.src, offers.dst, state.routes, regime.has_agents
+                state.topology, offers.src, offers.dst, state.routes, regime.has_agents, wire
             )
         if shapers.limits is not state.limits:
             shapers = FluidShapers(offers.keys, state.limits, fabric.topology)
         shaped = shapers.passed(offer.mbps) if regime.limited else offer.mbps
+        seen = offer
+        if wire.delay_s:
+            seen, shaped = slow_start.limited(offer, shaped, 2 * network.propagation_s)
         colours = shapers.coloured(shaped) if regime.coloured else [shaped]
-        flow = network.carry(offer, colours, fabric.queues.buffer_packets)
+        flow = network.carry(seen, colours, fabric.queues.buffer_packets)
+        if wire.delay_s:
+            slow_start.sent(flow.sent_mbps)
         counters.count(offer, flow.sent_mbps)
 
         auditor.audit(step, offer.mbps, flow.delivered_mbps)

@@ -10,6 +10,7 @@ MAX_HOSTS, MAX_VMS = 20_000, 200_000
 
 _SIZES = ("spines", "leaves", "hosts_per_leaf")
 _LINKS = ("host_link", "spine_link")
+_OPTIONAL = ("queues", "mtu", "link_delay")
 _THIRD_TIER = ("pods", "super_spines", "super_spine_link")
 
 
@@ -17,7 +18,7 @@ def expand(node: Node, seed: int) -> tuple[Node, dict[str, list[str]]]:
     """The fabric's document, and the names of the copies of each tenant."""
     given = node.entries()
     third = _THIRD_TIER if given.keys() & _THIRD_TIER else ()
-    keys = node.fields((*_SIZES, *_LINKS, "tenants", *third), ("queues",))
+    keys = node.fields((*_SIZES, *_LINKS, "tenants", *third), _OPTIONAL)
     pods = keys["pods"].integer(1, 256) if third else 1
     spines = keys["spines"].integer(1, 64)
     leaves, per_leaf = (keys[key].integer(1, MAX_HOSTS) for key in _SIZES[1:])
@@ -37,7 +38,7 @@ def expand(node: Node, seed: int) -> tuple[Node, dict[str, list[str]]]:
             "pods": {f"pod{number + 1}": pod(number) for number in range(pods)},
             "super_spines": _names("super", 0, keys["super_spines"].integer(1, 1024)),
         }
-    network |= {key: keys[key] for key in (*_LINKS, "super_spine_link", "queues") if key in keys}
+    network |= {key: keys[key] for key in (*_LINKS, "super_spine_link", *_OPTIONAL) if key in keys}
     tenants, copies = _tenants(keys["tenants"], hosts, seed)
     return _as_node({"fabric": network, "tenants": tenants}, node), copies
 

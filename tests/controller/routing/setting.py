@@ -44,7 +44,8 @@ class Setting:
         self.predictor, self.calls = by_formula, []
         self.models = Models(loop.local_rule, self._predict, loop.Policy(objective))
         self.steering = Steering(self.models, **steering)
-        self.state = loop.State.start(self.fabric.topology)
+        self.state = loop.State.of(self.fabric)
+        self.frame_bytes = self.fabric.frame_bytes
 
     def run(self, intervals):
         index = self.fabric.vm_index
@@ -56,7 +57,8 @@ class Setting:
             most = [min([self.wants[n], *map(self._lossy, self.spines(n))]) for n in names]
             sent = np.minimum(most, limit)
             self.sent, self.now_s = dict(zip(names, sent, strict=True)), self.now_s + 1
-            self.state = loop.observe(self.state, Usage(keys, sent, 0 * sent, limit))
+            usage = Usage(keys, sent, 0 * sent, limit, frame_bytes=self.frame_bytes)
+            self.state = loop.observe(self.state, usage)
             self.plan()
         return self
 

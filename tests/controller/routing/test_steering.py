@@ -113,6 +113,16 @@ def test_a_move_that_measures_worse_is_rolled_back_and_not_tried_again():
     assert [d.verdict for d in setting.decided(*CHANGES)] == ["applied", "rolled back"]
 
 
+@pytest.mark.parametrize(("link_delay", "verdict"), [("5us", "rolled back"), ("25ms", "kept")])
+def test_tcp_has_longer_to_recover_from_a_move_where_round_trips_are_long(link_delay, verdict):
+    setting = Setting(HEAVY, BOTH_GREEDY, {"link_delay": link_delay}, reroute=False).run(12)
+    setting.lossy["spine2"] = 1
+    assert setting.propose(MOVE_A).verdict == "applied"
+    setting.run(3).lossy.clear()
+    setting.run(6)
+    assert [d.verdict for d in setting.decided("kept", "rolled back")] == [verdict]
+
+
 def unreachable(network, candidates):
     raise UnavailableError("no server")
 

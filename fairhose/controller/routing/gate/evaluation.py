@@ -14,6 +14,7 @@ from fairhose.controller.routing.gate.queues import FabricQueues
 from fairhose.controller.routing.refit import refitted
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.model import Fabric
+from fairhose.fabric.propagation import links_between
 from fairhose.fabric.topology import Flags, Floats, Routes
 from fairhose.queueing.network import Flows, Network
 from fairhose.queueing.prediction import Prediction
@@ -58,13 +59,29 @@ class Evaluation:
         state, problem = self.state, self.problem
         return placement.per_route(state.topology, state.routes, problem.src, problem.dst, mbps)
 
+    def propagation_ms(self, fabric: Fabric) -> Floats:
+        crossed = links_between(self.state.topology, self.problem.src, self.problem.dst)
+        return fabric.link_delay_ms * crossed.astype(np.float64)
+
+    def wait_ms(self, fabric: Fabric) -> Floats | None:
+        """Each pair's delay without its propagation, which no route changes."""
+        if self.delay_s is None:
+            return None
+        return np.maximum(1e3 * self.delay_s - self.propagation_ms(fabric), 0)
+
     def tenant_delay_ms(self, tenants: int) -> Floats:
         """The mean one-way delay of each tenant's slowest pair; nan if none of them has one."""
-        slowest = np.full(tenants, np.nan)
-        if self.delay_s is not None and self.loss is not None:
+        return 1e3 * self._longest(self.delay_s, tenants)
+
+    def tenant_wait_ms(self, fabric: Fabric) -> Floats:
+        return self._longest(self.wait_ms(fabric), len(fabric.tenants))
+
+    def _longest(self, times: Floats | None, tenants: int) -> Floats:
+        longest = np.full(tenants, np.nan)
+        if times is not None and self.loss is not None:
             arrives = self.loss < 1
-            np.fmax.at(slowest, self.tenant[arrives], 1e3 * self.delay_s[arrives])
-        return slowest
+            np.fmax.at(longest, self.tenant[arrives], times[arrives])
+        return longest
 
     def tenant_loss(self, tenants: int) -> Floats:
         """Pairs count by their rates; one that is cut off, by what it was promised."""
@@ -112,7 +129,8 @@ class Models:
         queues = FabricQueues(fabric, evaluations[0].state.topology)
         routed = []
         for each in evaluations:
-            sent = replace(each.state.estimates.demands(), mbps=each.sent_mbps)
+            mbps = each.state.framing.as_full_frames(each.sent_mbps, each.problem.overhead)
+            sent = replace(each.state.estimates.demands(), mbps=mbps)
             routed.append(queues.routed(sent, each.held, each.state.routes))
         try:
             predictions = self.predictor(queues.network, [each.flows for each in routed])

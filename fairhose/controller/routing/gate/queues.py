@@ -4,22 +4,21 @@ Links are numbered by tier, upwards before downwards in each:
 
     hosts [host] | leaves [leaf, plane] | spines [pod, plane, super-spine]
 
-The wait in a pair's own shaper is left out: no route changes it.
+The wait in a pair's own shaper is left out: no route changes it. All packets are full frames,
+and a link's rate is what is left for those beside their framing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairhose.controller.demand.framing import Framing
 from fairhose.controller.routing import placement
 from fairhose.fabric.keys import find
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Demands, Flags, Floats, Routes, Topology
-from fairhose.formats.units import FRAME_BYTES
 from fairhose.queueing.network import Flows, Ints, Network, Scheduler, Source
 from fairhose.queueing.prediction import Prediction
-
-FRAME_BITS = 8 * FRAME_BYTES
 
 _SCHEDULERS = {"fifo": Scheduler.FIFO, "priority": Scheduler.PRIORITY, "weighted": Scheduler.DRR}
 _SMALL = 0.01  # of a link: a flow below this is dealt to one super-spine, and not spread
@@ -53,18 +52,21 @@ class FabricQueues:
         self.first = np.cumsum([0, *map(len, sides[:-1])])
         self.mbps = np.concatenate(sides)
         queues = fabric.queues
-        self.network = Network.of(
-            1e6 * np.where(self.mbps > 0, self.mbps, 1.0),  # nothing crosses a link that is down
+        self.frame_bits, counted = 8 * fabric.frame_bytes, Framing.of(fabric).counted_part
+        network = Network.of(
+            1e6 * counted * np.where(self.mbps > 0, self.mbps, 1.0),  # one that is down is not used
             buffer_packets=queues.buffer_packets,
             scheduler=_SCHEDULERS[queues.scheduler],
             weights=queues.weights,
-            burst_bits=8 * (queues.burst_bytes or 0),
+            burst_bits=8 * counted * (queues.burst_bytes or 0),
+            propagation_s=fabric.link_delay_ms / 1e3,
         )
+        self.network = replace(network, round_bits=self.frame_bits / network.share.min(axis=1))
 
     @property
     def frame_s(self) -> float:
         """How long the slowest link takes to send a full frame."""
-        return FRAME_BITS / (1e6 * float(self.mbps[self.mbps > 0].min(initial=np.inf)))
+        return self.frame_bits / float(self.network.rate_bps[self.mbps > 0].min(initial=np.inf))
 
     def routed(self, sent: Demands, shaped: Flags, routes: Routes) -> Routed:
         """A pair that its limit holds back is evenly paced. Any other is taken to be Poisson.
@@ -100,7 +102,7 @@ class FabricQueues:
             on_s=zeros,
             off_s=zeros,
             size_table=zeros.astype(np.int64),
-            size_bits=np.full((1, 1), float(FRAME_BITS)),
+            size_bits=np.full((1, 1), float(self.frame_bits)),
             size_odds=np.ones((1, 1)),
         )
         return Routed(flows, pair, part, cut_off)

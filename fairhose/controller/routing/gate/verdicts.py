@@ -20,9 +20,10 @@ TIE = 0.01  # a loss this small ties. It is below the margin, so no change can u
 DELAY_MARGIN = 0.2
 MUCH_WORSE = 2.0
 # Times are counted in frames on the slowest link, so that the gate decides alike at any speed.
+# Only objectives count propagation. The other rules compare waits, so distance changes no verdict.
 HARMLESS_FRAMES = 10
 
-_SAME_DELAY = 1.05
+_SAME_WAIT = 0.05
 
 Finding = Literal["accepted", "vetoed", "pointless", "unknown"]
 
@@ -112,12 +113,15 @@ def _relief(
     fabric: Fabric, before: Evaluation, after: Evaluation, near: Flags, frame_ms: float
 ) -> float:
     """The fall in delay: of the tenants past their objectives, or else of the neighbours."""
-    if before.delay_s is None or after.delay_s is None or not near.any():
+    old, new = before.wait_ms(fabric), after.wait_ms(fabric)
+    if old is None or new is None or not near.any():
         return 0.0
-    old, new = (1e3 * delay_s for delay_s in (before.delay_s, after.delay_s))
-    allowed = objectives_ms(fabric)[before.tenant]
+    objective = objectives_ms(fabric)[before.tenant]
+    allowed = np.maximum(objective - before.propagation_ms(fabric), 0)
     if (late := near & (old > allowed)).any():
-        excess = [np.maximum(ms[late] / allowed[late] - 1, 0).sum() for ms in (old, new)]
+        excess = [
+            (np.maximum(ms[late] - allowed[late], 0) / objective[late]).sum() for ms in (old, new)
+        ]
         return float(1 - excess[1] / excess[0])
     was, now = (np.average(ms[near], weights=before.problem.weight[near]) for ms in (old, new))
     return float(1 - now / was) if was - now > frame_ms else 0.0
@@ -136,15 +140,19 @@ def _broken_minimum(fabric: Fabric, before: Evaluation, after: Evaluation) -> st
 def _harm(fabric: Fabric, before: Evaluation, after: Evaluation, frame_ms: float) -> str | None:
     """A tenant that is past its objective already may stay so, but not get slower."""
     old, new = (evaluation.tenant_delay_ms(len(fabric.tenants)) for evaluation in (before, after))
+    waited, waits = before.tenant_wait_ms(fabric), after.tenant_wait_ms(fabric)
     objective = objectives_ms(fabric)
-    harmless = HARMLESS_FRAMES * frame_ms
-    allowed = np.where(old > objective, _SAME_DELAY * old, objective)
-    allowed = np.where(np.isinf(objective), np.maximum(MUCH_WORSE * old, harmless), allowed)
-    if not (new > allowed).any():
+    allowed = np.where(old > objective, old + _SAME_WAIT * waited, objective)
+    tolerated = np.maximum(MUCH_WORSE * waited, HARMLESS_FRAMES * frame_ms)
+    harm = np.where(np.isinf(objective), waits / tolerated, new / allowed)
+    if not (harm > 1).any():
         return None
-    worst = int(np.nanargmax(new / allowed))
+    worst = int(np.nanargmax(harm))
     rise = f"the delay of {fabric.tenants[worst].name} would go from {old[worst]:.3g}"
     rise += f" to {new[worst]:.3g} ms"
-    if np.isinf(objective[worst]):
-        return f"{rise}, more than {MUCH_WORSE:g} times as long"
-    return f"{rise}, past its objective of {objective[worst]:g} ms"
+    if np.isfinite(objective[worst]):
+        return f"{rise}, past its objective of {objective[worst]:g} ms"
+    rise += f", more than {MUCH_WORSE:g} times as long"
+    if fabric.link_delay_ms:
+        rise += f" apart from propagation ({waited[worst]:.3g} to {waits[worst]:.3g} ms)"
+    return rise

@@ -34,6 +34,31 @@ def test_delay_vetoes_a_gain_in_rates(objective, verdict, reason):
     assert setting.spines("a") == {"spine2" if verdict == "applied" else "spine1": 1}
 
 
+@pytest.mark.parametrize("link_delay", ["5us", "100ms"])
+def test_propagation_changes_no_verdict_about_tenants_without_objectives(link_delay):
+    far, tenants = {"link_delay": link_delay}, HEAVY | {"voice": tenant("host2", "host4", 2)}
+    harm = settled(tenants, {"a": GREEDY, "b": GREEDY, "voice": 1}, far).propose(MOVE_A)
+    assert "more than 2 times as long apart from propagation" in harm.reason
+    assert settled(HEAVY, {"a": 4, "b": 4}, far).propose(MOVE_A).verdict == "applied"
+    assert settled(HEAVY, {"a": 0.2, "b": 0.2}, far).propose(MOVE_A).verdict == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("link_delay", "verdict"), [("10ms", "applied"), ("48ms", "rejected"), ("1s", "rejected")]
+)
+def test_propagation_counts_against_an_objective(link_delay, verdict):
+    tenants = HEAVY | {"voice": tenant("host2", "host4", 2, delay_objective="200ms")}
+    setting = settled(tenants, {"a": GREEDY, "b": GREEDY, "voice": 1}, {"link_delay": link_delay})
+    assert setting.propose(MOVE_A).verdict == verdict
+
+
+def test_a_tenant_that_cannot_meet_its_objective_still_gains_by_a_shorter_wait():
+    tenants = HEAVY | {"a": tenant("host1", "host3", 2, delay_objective="5ms")}
+    setting = settled(tenants, {"a": 1, "b": 6}, {"link_delay": "100ms"})
+    assert setting.propose(MOVE_A).verdict == "applied"
+    assert setting.run(12).propose(("host1", "host3", "spine1")).verdict == "rejected"
+
+
 def test_a_tenant_already_past_its_objective_does_not_block_a_change_that_spares_it():
     tenants = HEAVY | {"far": tenant("host3", "host1", 2, delay_objective="0.1ms")}
     setting = settled(tenants, {"a": GREEDY, "b": GREEDY, "far": 1})
