@@ -87,21 +87,27 @@ def controller(
     emulated: Annotated[bool, Option("--emulated", hidden=True)] = False,  # the lab says so
 ) -> None:
     """Run the OpenFlow controller. SIGHUP reloads the fabric file."""
+    from fairhose.controller.listening import listen_for_switches, make_run_dir
+    from fairhose.proto.addresses import openflow_socket
+    from fairhose.proto.transport import optional_tls
+
+    tls = optional_tls(tls_ca, tls_cert, tls_key)
+    make_run_dir(run_dir)
+    listener = listen_for_switches(openflow or openflow_socket(run_dir), tls, allow_insecure)
+
+    # These take most of a second to load, and the switches can already connect meanwhile.
     from fairhose.allocation.answer import SOLVERS, THROUGHPUT_ONLY
     from fairhose.controller.assembly import Connections, assembled
     from fairhose.controller.ryu.hosting import host_app
     from fairhose.controller.settings import Settings
     from fairhose.formats.document import unknown
     from fairhose.logs import log_as_json
-    from fairhose.proto.addresses import openflow_socket
-    from fairhose.proto.transport import optional_tls
 
     if solver not in SOLVERS:
         raise InputError(unknown("solver", solver, SOLVERS))
     if solver in THROUGHPUT_ONLY and objective != "throughput":
         raise InputError(f"the solver {solver!r} needs --objective throughput")
     log_as_json()
-    tls = optional_tls(tls_ca, tls_cert, tls_key)
     settings = Settings(
         interval,
         objective,
@@ -119,7 +125,7 @@ def controller(
         signal.signal(signal.SIGHUP, lambda *_: running.call(lambda: running.reload(fabric)))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: running.post(running.stop))
-        host_app(running, openflow or openflow_socket(run_dir), tls, allow_insecure)
+        host_app(running, listener)
         try:
             running.run()
         except (InputError, OSError) as error:  # status 2 would tell systemd not to restart it

@@ -16,11 +16,11 @@ from fairhose.controller.api.status import status
 from fairhose.controller.devices.dataplane import Environment
 from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.controller.inference import served_by, served_models
+from fairhose.controller.listening import make_run_dir
 from fairhose.controller.routing.gate import candidates
 from fairhose.controller.routing.steering import Steering
 from fairhose.controller.runtime import Controller
 from fairhose.controller.settings import Settings
-from fairhose.errors import InputError
 from fairhose.proto import transport
 from fairhose.proto.addresses import control_socket
 from fairhose.proto.v1.control_pb2_grpc import add_ControlServicer_to_server
@@ -57,10 +57,7 @@ def _steering(client: Client, settings: Settings) -> Iterator[Steering]:
 def assembled(path: Path, settings: Settings, connections: Connections) -> Iterator[Controller]:
     """A controller that is ready for switches. The caller runs it."""
     fabric = settings.load_fabric(path)
-    try:
-        settings.run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{settings.run_dir}: {error.strerror}; give another --run-dir") from None
+    make_run_dir(settings.run_dir)
     warm_up()
     candidates.warm_up(fabric.topology)
     environment = Environment(
@@ -88,5 +85,6 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
                 lambda: controller.call(lambda: status(controller)).result(PATIENCE_S)
             )
             page = figures.serve(connections.metrics, connections.tls, connections.allow_insecure)
+            stack.callback(page.server_close)
             stack.callback(page.shutdown)
         yield controller

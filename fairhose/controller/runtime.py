@@ -18,6 +18,7 @@ from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.demand.shortfall import Shortfall
 from fairhose.controller.devices.dataplane import Dataplane, Environment
 from fairhose.controller.devices.entries import FlowEntry, Switch
+from fairhose.controller.devices.link_state import held_down, reported_down
 from fairhose.controller.overrides import Overrides, state_dir_for
 from fairhose.controller.routing.changes import RouteChange
 from fairhose.controller.routing.placement import Spine, route_keys
@@ -60,9 +61,7 @@ class Controller:
         state_dir = settings.state_dir or state_dir_for(settings.run_dir)
         self.overrides = Overrides.load(state_dir, settings.run_dir)
         self.changed_links: dict[Link, float] = {}
-        self.state = replace(
-            loop.State.start(fabric.topology, self.policy.coloured), drained=self._drained
-        )
+        self.state = replace(loop.State.of(fabric, self.policy.coloured), drained=self._drained)
         self.shortfall = Shortfall.none()
         self.shortfall_mbit: dict[str, float] = defaultdict(float)  # by tenant, since the start
         self.counts: Counter[str] = Counter()
@@ -180,6 +179,13 @@ class Controller:
             if mirror := self.dataplane.mirrors.get(dpid):
                 log.warning("switch disconnected", extra={"switch": mirror.name})
                 mirror.disconnect()
+                self._links_stale = True
+
+    def switch_silent(self, dpid: int, switch: Switch) -> None:
+        """It has left an echo request unanswered."""
+        if (mirror := self.dataplane.mirrors.get(dpid)) and mirror.switch is switch:
+            mirror.fall_silent()
+            self._links_stale = True
 
     def port_changed(self, dpid: int, port: int, up: bool) -> None:
         if mirror := self.dataplane.mirrors.get(dpid):
@@ -308,16 +314,13 @@ class Controller:
         return self.fabric.topology_with(changed)
 
     def _link_changes(self) -> dict[Link, float]:
-        """A link is down if either end says so. An end that has never been read says nothing."""
-        links, ports = self.fabric.links, self.fabric.wiring.ports
-        changes = {link: mbps for link, mbps in self.overrides.link_mbps.items() if link in links}
-        for link in links:
-            for end, peer in (link, link[::-1]):
-                mirror = self.dataplane.by_name.get(end)
-                known = mirror and mirror.ports_up is not None and peer in ports[end]
-                if known and mirror and ports[end][peer] not in (mirror.ports_up or ()):
-                    changes[link] = 0.0
-        return changes
+        fabric, mirrors = self.fabric, self.dataplane.by_name
+        rates = {k: mbps for k, mbps in self.overrides.link_mbps.items() if k in fabric.links}
+        was_down = {link for link, mbps in self.changed_links.items() if not mbps}
+        down = reported_down(fabric, mirrors)
+        held = held_down(fabric, mirrors, was_down, down)
+        self._links_stale |= bool(held)  # no event tells when their switch is programmed
+        return rates | dict.fromkeys(sorted(down | held), 0.0)
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

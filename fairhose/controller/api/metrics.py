@@ -1,13 +1,15 @@
 """Every Prometheus metric of the controller."""
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
-from wsgiref.simple_server import WSGIServer
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fairhose.controller.api.metrics_server import MetricsServer
+from fairhose.controller.listening import server_context
 from fairhose.errors import UnavailableError
 from fairhose.proto.transport import Tls, is_loopback, tcp_address
 
@@ -24,20 +26,18 @@ class Metrics(Collector):
     def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
         self.status = status
 
-    def serve(self, address: str, tls: Tls | None, allow_insecure: bool) -> WSGIServer:
+    def serve(self, address: str, tls: Tls | None, allow_insecure: bool) -> MetricsServer:
         """Plain HTTP on loopback, and beyond it mutual TLS."""
         host, port = tcp_address(address, tls, allow_insecure)
+        context = server_context(tls) if tls and not is_loopback(host) else None
         registry = CollectorRegistry()
         registry.register(self)
-        secured: dict[str, Any] = {}
-        if tls and not is_loopback(host):
-            secured = {"certfile": tls.cert, "keyfile": tls.key, "client_cafile": tls.ca}
         try:
-            return start_http_server(
-                port, host, registry, client_auth_required=bool(secured), **secured
-            )[0]
+            server = MetricsServer(host, port, context, registry)
         except OSError as error:
             raise UnavailableError(f"cannot listen on {address}: {error.strerror}") from None
+        threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+        return server
 
     def collect(self) -> Iterator[Metric]:
         now = self.status()

@@ -21,6 +21,7 @@ class Mirror:
         self.groups: dict[int, entries.Group] = {}
         self.stray_meters: list[entries.Meter] = []
         self.ports_up: set[int] | None = None  # None until the switch has first been read
+        self.in_touch = False  # whether it would report a change of its ports
         self.holds: entries.Program | None = None  # the program that it is known to hold
         self.unconfirmed = 0  # changes of this interval that it refused or did not answer
         self.drift = 0  # entries ever found different from what it had confirmed
@@ -34,12 +35,16 @@ class Mirror:
 
     def connect(self, switch: entries.Switch) -> None:
         self.switch, self.holds, self._dump = switch, None, None
-        self.fault = "not read yet"
+        self.fault, self.in_touch = "not read yet", False
         self.read_back()
 
     def disconnect(self) -> None:
         self.switch, self.holds, self._dump = None, None, None
-        self.fault = "not connected"
+        self.fault, self.in_touch = "not connected", False
+
+    def fall_silent(self) -> None:
+        self.in_touch = False
+        self.doubt("does not answer")
 
     def read_back(self) -> None:
         """Nothing is sent until the answer is in, so a stalled switch holds up no interval."""
@@ -71,7 +76,7 @@ class Mirror:
         self.flows = {found.cookie: found for found in dump.flows}
         self.groups = {found.id: found for found in dump.groups}
         self.stray_meters = dump.meters
-        self.ports_up = set(dump.ports_up)
+        self.ports_up, self.in_touch = set(dump.ports_up), True
         for port, up in list(self._port_news.items()):
             self.port_changed(port, up)
         if believed is not None and (different := len(believed ^ self._contents())):

@@ -13,6 +13,8 @@ from fairhose.errors import UnavailableError
 
 T = TypeVar("T")
 
+_ECHO_XID = 0  # no exchange has it
+
 
 @dataclass
 class _Exchange:
@@ -35,10 +37,28 @@ class Connection:
         self.datapath = datapath
         self._open: list[_Exchange] = []
         self._next_xid = datapath.xid + 1  # from a random start, clear of other apps' messages
+        self._marks_live = False  # whether the switch has ever called a port live
+
+    def live_ports(self, ports: Sequence[Any]) -> list[Any]:
+        """Those that can carry traffic. BFD, CFM and LACP fail a port that keeps its carrier by
+        clearing OFPPS_LIVE, but some switches never set that flag."""
+        self._marks_live |= any(port.state & ofp.OFPPS_LIVE for port in ports)
+        return [
+            port
+            for port in ports
+            if messages.is_up(port) and (port.state & ofp.OFPPS_LIVE or not self._marks_live)
+        ]
+
+    def echo(self) -> None:
+        request = parser.OFPEchoRequest(self.datapath)
+        self.datapath.send(messages.encoded(self.datapath, request, _ECHO_XID))
 
     def dump(self) -> Future[Dump]:
-        requests = messages.dump_requests(self.datapath)
-        return self._exchange(requests, lambda done: messages.dump_from(*done.replies()))
+        def settle(done: _Exchange) -> Dump:
+            flows, groups, meters, ports = done.replies()
+            return messages.dump_from(flows, groups, meters, self.live_ports(ports))
+
+        return self._exchange(messages.dump_requests(self.datapath), settle)
 
     def meter_counters(self) -> Future[MeterCounters]:
         return self._exchange(
@@ -60,7 +80,7 @@ class Connection:
             exchange.errors[position] = messages.error_text(reply)
         elif reply.msg_type == ofp.OFPT_MULTIPART_REPLY:
             exchange.bodies.setdefault(position, []).extend(reply.body)
-        else:
+        elif reply.msg_type == ofp.OFPT_BARRIER_REPLY:
             self._open.remove(exchange)
             try:
                 exchange.answer.set_result(exchange.settle(exchange))

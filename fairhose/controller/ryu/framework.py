@@ -17,11 +17,14 @@ ofp = import_module(f"{NAME}.ofproto.ofproto_v1_3")
 parser = import_module(f"{NAME}.ofproto.ofproto_v1_3_parser")
 
 App = app_manager.RyuApp if NAME == "ryu" else app_manager.OSKenApp
+Datapath = connections.Datapath
 
 on = handlers.set_ev_cls
-MAIN, DEAD = handlers.MAIN_DISPATCHER, handlers.DEAD_DISPATCHER
+HANDSHAKE, MAIN = handlers.HANDSHAKE_DISPATCHER, handlers.MAIN_DISPATCHER
+DEAD = handlers.DEAD_DISPATCHER
 REPLIES = [
     events.EventOFPBarrierReply,
+    events.EventOFPEchoReply,
     events.EventOFPErrorMsg,
     events.EventOFPFlowStatsReply,
     events.EventOFPGroupDescStatsReply,
