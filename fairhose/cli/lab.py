@@ -26,7 +26,7 @@ def up(
     name: LabName = "default",
 ) -> None:
     """Build the fabric and leave it running. It has a server, a controller and agents."""
-    from fairhose.simulator.lab import handle
+    from fairhose.simulator.lab import capacity, handle
 
     if not 0.2 <= interval <= 60:
         raise InputError(f"the interval is {interval} s, but must be from 0.2 to 60 s")
@@ -38,12 +38,19 @@ def up(
         for i, (vm, wired) in enumerate(zip(fabric.vms, fabric.wiring.vms, strict=True))
     ]
     show(f"The lab is up; enforcement: {enforce}", ("VM", "tenant", "host", "address"), rows, 0)
+    print(f"Its switches use the {running.datapath} datapath.")
     print("Run programs with `fairhose lab exec VM -- COMMAND`.")
     print("The VMs of a tenant know each other by name.")
     if enforce != "none":
         print(f"The server is at unix:{running.run_dir}/server.sock")
-    if max(fabric.links.values()) > handle.HONEST_LINK_MBPS or len(fabric.vms) > handle.HONEST_VMS:
-        honest = f"links of {handle.HONEST_LINK_MBPS:g} Mbit/s and {handle.HONEST_VMS} VMs"
+    fastest, most = max(fabric.links.values()), capacity.ANYWHERE
+    if fastest > most.link_mbps:
+        most = capacity.capacity_for(fabric)
+    if most.measured:
+        rates = f"links of {most.link_mbps:,.0f} Mbit/s, and {most.total_mbps:,.0f} Mbit/s in all"
+        print(f"By measurement, this machine carries {rates}.")
+    if fastest > most.link_mbps or len(fabric.vms) > capacity.HONEST_VMS:
+        honest = f"links of {most.link_mbps:,.0f} Mbit/s and {capacity.HONEST_VMS} VMs"
         warn(f"note: beyond {honest}, the processor may be what limits traffic")
 
 
@@ -75,14 +82,16 @@ def exec_(
 def link(
     one: Annotated[str, argument("END", "A host, leaf or spine.")],
     other: Annotated[str, argument("OTHER_END", "The link's other end.")],
-    change: Annotated[str, argument("CHANGE", "down, up, or a rate such as 10Mbps.")],
+    change: Annotated[str, argument("CHANGE", "down, silent, up, or a rate such as 10Mbps.")],
     name: LabName = "default",
 ) -> None:
-    """Take a link down or up, or change its speed."""
+    """Fail or restore a link, or change its speed. A silent link keeps its carrier."""
     from fairhose.formats.units import parse_mbps
 
     if change in ("up", "down"):
         fairhose.Lab(name).link(one, other, up=change == "up")
+    elif change == "silent":
+        fairhose.Lab(name).link(one, other, silent=True)
     else:
         mbps = parse_mbps(change)
         fairhose.Lab(name).link(one, other, mbps=mbps)

@@ -14,9 +14,11 @@ from fairhose.formats.document import unknown
 from fairhose.models.solvers import load_solver
 from fairhose.simulator.fluid.regimes import REGIMES, Controlled, Oracle, Regime, Static
 from fairhose.simulator.fluid.simulation import Watcher, simulate
+from fairhose.simulator.lab.capacity import capacity_for
 from fairhose.simulator.lab.discovery import why_unavailable
 from fairhose.simulator.lab.emulation import emulate, start_lab
 from fairhose.simulator.lab.fit import check_fit
+from fairhose.simulator.lab.handle import check_link_delay
 from fairhose.simulator.local_models import local_models
 from fairhose.simulator.private_server import server_beside
 from fairhose.simulator.record import Record
@@ -52,12 +54,13 @@ def simulated(scenario: Scenario, regime: str, watch: Watcher | None = None) -> 
 
 def lab_regimes(scenario: Scenario, regimes: Sequence[str]) -> list[str]:
     """Those that a lab can run. Refuses a scenario that this machine's lab cannot carry."""
-    check_fit(scenario)
+    check_fit(scenario, capacity_for)
     names = [name for name in regimes if name in ("none", *SOLVERS)]
     if not names:
         raise InputError("--emulate needs `none` or a solver among the regimes to compare")
     if reason := why_unavailable():
         raise UnavailableError(f"{reason}; leave out --emulate to simulate")
+    check_link_delay(scenario.fabric, scenario.source)
     return names
 
 

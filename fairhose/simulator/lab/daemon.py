@@ -23,8 +23,10 @@ from fairhose.fabric.files import parse_fabric
 from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical
-from fairhose.proto.addresses import RUN_DIR, agent_socket, control_socket, openflow_socket
+from fairhose.proto.addresses import RUN_DIR, agent_socket, control_socket
+from fairhose.simulator.lab.discovery import has_kernel_datapath
 from fairhose.simulator.lab.network import LabNetwork
+from fairhose.simulator.lab.ovs import Ovs
 from fairhose.simulator.lab.programs import entering, run
 
 FABRIC = RUN_DIR / "fabric.yaml"
@@ -47,7 +49,7 @@ class Daemon:
         options = ["--server", target, "--enforce", enforce, "--emulated", *options]
         options += ["--state-dir", str(RUN_DIR)]  # the lab writes nothing outside its namespaces
         self._add("controller", [*FAIRHOSE, "controller", str(FABRIC), *options])
-        self._network = network = LabNetwork(fabric)
+        self._network = network = LabNetwork(fabric, has_kernel_datapath())
 
         def start_switch(host: str | None) -> None:
             ovs = network.ovs[host] if host else network.fabric_ovs
@@ -67,8 +69,8 @@ class Daemon:
             agent = [*FAIRHOSE, "agent", str(FABRIC), f"--host={host}", "--listen", listen]
             ovs = network.ovs[host]
             self._add(f"agent:{host}", [*entering(ovs.namespace), *agent], ovs.environment)
-        listener = Path(openflow_socket().removeprefix("unix:"))
-        while not listener.exists() and self._running["controller"].poll() is None:
+        commands = Path(control_socket().removeprefix("unix:"))  # it opens once all is loaded
+        while not commands.exists() and self._running["controller"].poll() is None:
             time.sleep(0.02)
         for ovs in (network.fabric_ovs, *network.ovs.values()):
             ovs.connect()
@@ -80,18 +82,27 @@ class Daemon:
             "namespaces": {name: hosts.get(name) for name in network.switches}
             | {name: vm.node.name for name, vm in network.vms.items()},
             "bridges": {n: "br-int" if n in hosts else s.name for n, s in network.switches.items()},
+            "datapath": "kernel" if network.in_kernel else "userspace",
+            "failed": [link for link, c in network.cables.items() if c.silent or not c.up],
             "pids": {p: c.pid if c.poll() is None else None for p, c in self._running.items()},
         }
 
-    def link(self, one: str, other: str, up: bool | None, mbps: float | None) -> None:
+    def link(self, one: str, other: str, up: bool | None, mbps: float | None, silent: bool) -> None:
         fabric = self._network.fabric
         cable = self._network.cables[fabric.link_between(one, other)]
         if mbps is not None:
             cable.set_rate(fabric, mbps)
             with Remote(control_socket()) as controller:  # a veth reports no change of speed
                 controller.set_link_rate(one, other, mbps)
-        if up is not None:
-            cable.set_up(fabric, up)
+        if silent or up is not None:
+            cable.set_silent(silent)
+            cable.set_up(fabric, silent or bool(up))
+
+    def connected(self) -> None:
+        """Says that the controller has every switch."""
+        ovs = self._network.fabric_ovs, *self._network.ovs.values()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(Ovs.reconfigure, ovs))
 
     def reload(self, text: str, source: str) -> None:
         fabric = parse_fabric(text, source).in_lab(self._shaped)

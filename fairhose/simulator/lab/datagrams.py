@@ -25,6 +25,7 @@ _TIMESPEC = struct.Struct("ll")
 _SENT_NS = struct.Struct("q")
 _COLLECT_S = 0.02
 _IN_FLIGHT_S = 0.6  # longer than any full queue of an honest lab
+_MOST_LINKS = 6  # on a path
 
 
 @dataclass(eq=False)
@@ -35,13 +36,14 @@ class Stream:
     receiver: socket.socket
     frame_bytes: int
     mbps: float
+    propagation_s: float  # at most
     sent_s: list[float] = field(default_factory=list)
     arrived: list[tuple[float, float]] = field(default_factory=list)  # when sent, delay in ms
     first_green_s: float = math.inf  # when the first packet that arrived green was sent
 
     def delays_ms(self, since_s: float, until_s: float) -> list[float]:
         """Of the packets sent in that span. Waits for the last of them."""
-        sleep_until(until_s + _IN_FLIGHT_S)
+        sleep_until(until_s + _IN_FLIGHT_S + self.propagation_s)
         return [ms for sent_s, ms in self.arrived[:] if since_s <= sent_s < until_s]
 
     def received_mbps(self, since_s: float, until_s: float) -> float:
@@ -77,13 +79,15 @@ class Datagrams:
 
     def poisson(self, src: str, dst: str, mbps: float, frame_bytes: int | None = None) -> Stream:
         """Frames are full by default."""
-        frame_bytes = frame_bytes or self.lab.fabric.frame_bytes
+        fabric = self.lab.fabric
+        frame_bytes = frame_bytes or fabric.frame_bytes
+        propagation_s = _MOST_LINKS * fabric.link_delay_ms / 1e3
         sender, receiver = self._socket_in(src), self._socket_in(dst)
         receiver.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         receiver.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
         receiver.bind((address_of(self.lab, dst), 0))
         sender.connect(receiver.getsockname())
-        self._streams.append(Stream(sender, receiver, frame_bytes, mbps))
+        self._streams.append(Stream(sender, receiver, frame_bytes, mbps, propagation_s))
         return self._streams[-1]
 
     def _socket_in(self, vm: str) -> socket.socket:

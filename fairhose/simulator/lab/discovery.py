@@ -1,4 +1,4 @@
-"""Whether a lab can run here, and finding one that does.
+"""Whether a lab can run here, what the kernel offers it, and finding one that runs.
 
 A lab writes no file outside its own mounts, so that even SIGKILL leaves nothing. It is found by
 its command line, and reached through /proc, which only its owner may follow.
@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,8 +42,25 @@ def why_unavailable() -> str | None:
         return f"the lab needs these packages: {' '.join(missing)}"
     if not os.access("/dev/net/tun", os.W_OK):
         return "the lab needs /dev/net/tun"
-    probe = subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)
-    return f"the lab needs namespaces ({probe.stderr.strip()})" if probe.returncode else None
+    error = _error_of("true")
+    return None if error is None else f"the lab needs namespaces ({error})"
+
+
+@cache
+def has_kernel_datapath() -> bool:
+    """The kernel loads its module when it is first asked for a datapath."""
+    return _error_of("ovs-dpctl", "add-dp", "probe") is None
+
+
+def why_no_link_delay() -> str | None:
+    error = _error_of("tc", "qdisc", "add", "dev", "lo", "root", "netem", "delay", "1ms")
+    return None if error is None else f"this kernel has no netem qdisc (tc says: {error})"
+
+
+def _error_of(*words: str) -> str | None:
+    """Tries a command in namespaces that end with it."""
+    done = subprocess.run([*UNSHARE, *words], capture_output=True, text=True)
+    return " ".join(done.stderr.split()) if done.returncode else None
 
 
 def find_pid(name: str, required: bool = True) -> int | None:

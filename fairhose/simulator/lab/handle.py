@@ -21,12 +21,18 @@ from fairhose.fabric.model import Fabric
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical, read_text
 from fairhose.proto.addresses import control_socket
-from fairhose.simulator.lab.discovery import DAEMON, UNSHARE, find_pid, run_dir_of, why_unavailable
+from fairhose.simulator.lab.discovery import (
+    DAEMON,
+    UNSHARE,
+    find_pid,
+    run_dir_of,
+    why_no_link_delay,
+    why_unavailable,
+)
 from fairhose.simulator.lab.names import with_hosts_of
 from fairhose.simulator.lab.ovs import ovs_environment
 
 MAX_VMS, MAX_SWITCHES = 256, 64
-HONEST_VMS, HONEST_LINK_MBPS, HONEST_TOTAL_MBPS = 64, 50.0, 100.0
 
 _START_S = 300.0  # the first start after installing also compiles the kernels
 
@@ -58,9 +64,10 @@ class Lab:
         without a name ends with this process. `server` is the `unix:` target of a server to use
         in place of the lab's own, and `options` go to `fairhose controller`.
         """
-        text, _ = _checked_text(fabric, source)
+        text, source = _checked_text(fabric, source)
         if reason := why_unavailable():
             raise UnavailableError(reason)
+        check_link_delay(parse_fabric(text, source), source)
         if name is not None and find_pid(name, required=False):
             raise UnavailableError(f"the lab {name!r} is already up; see `fairhose lab down`")
         settings = {"text": text, "enforce": enforce, "server": server, "options": list(options)}
@@ -106,6 +113,11 @@ class Lab:
         """The fabric that the lab has now."""
         return load_fabric(self.run_dir / "fabric.yaml")
 
+    @property
+    def datapath(self) -> str:
+        """Where its switches forward: `kernel` or `userspace`."""
+        return self._ask("describe")["datapath"]
+
     def controller(self) -> Remote:
         return Remote(control_socket(self.run_dir))
 
@@ -115,16 +127,19 @@ class Lab:
             return controller.status()
 
     def wait_ready(self, timeout_s: float = _START_S) -> None:
-        """Until every device holds what it should, and the server answers the controller."""
+        """Until every device holds what it should, every sound link is in use, and the server
+        answers the controller."""
         stop_s = time.monotonic() + timeout_s
         while True:
-            if ended := [part for part, pid in self._ask("describe")["pids"].items() if not pid]:
+            lab = self._ask("describe")
+            if ended := [part for part, pid in lab["pids"].items() if not pid]:
                 raise UnavailableError(f"the lab's {ended[0]} ended: {self.log(ended[0])[-2000:]}")
             try:
-                waiting = _waiting_for(self.status())
+                waiting = _waiting_for(self.status(), lab["failed"])
             except UnavailableError as error:
                 waiting = str(error)
             if not waiting:
+                self._ask("connected")
                 return
             if time.monotonic() > stop_s:
                 raise UnavailableError(f"the lab did not become ready: {waiting}")
@@ -164,9 +179,22 @@ class Lab:
         command = self.command(place, words)
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
 
-    def link(self, one: str, other: str, up: bool | None = None, mbps: float | None = None) -> None:
-        """Takes the link between two named ends down or up, or changes its rate."""
-        self._ask("link", one, other, up, mbps)
+    def link(
+        self,
+        one: str,
+        other: str,
+        up: bool | None = None,
+        mbps: float | None = None,
+        *,
+        silent: bool = False,
+    ) -> None:
+        """Takes the link between two named ends down or up, or changes its rate.
+
+        A `silent` link keeps its carrier and passes nothing, until it is taken up.
+        """
+        if silent and up is not None:
+            raise InputError("a silent link is neither up nor down: give `up` or `silent`")
+        self._ask("link", one, other, up, mbps, silent)
 
     def reload(self, fabric: str | Path, source: str = "fabric") -> None:
         """Adds, moves and removes VMs to match an edited fabric, given as for `start`."""
@@ -210,6 +238,14 @@ class Lab:
                 return _result(answer.read())
 
 
+def check_link_delay(fabric: Fabric, source: str) -> None:
+    if fabric.link_delay_ms and (reason := why_no_link_delay()):
+        raise UnavailableError(
+            f"{source}: fabric.link_delay: the lab cannot delay packets, because {reason}; "
+            "leave the key out, or use the simulator"
+        )
+
+
 def _result(line: str) -> Any:
     answer = json.loads(line) if line else {"error": "the lab failed", "bad_input": False}
     if "error" in answer:
@@ -229,12 +265,15 @@ def _checked_text(given: str | Path, source: str) -> tuple[str, str]:
     return given, source
 
 
-def _waiting_for(status: dict[str, Any]) -> str | None:
+def _waiting_for(status: dict[str, Any], failed: list[list[str]]) -> str | None:
     for device in status["devices"]:
         if device["fault"] or (
             device["installed"] < device["wanted"] and not status["observe_only"]
         ):
             return f"{device['kind']} {device['name']}: {device['fault'] or 'not programmed'}"
+    for link in status["links"]:
+        if not link["mbps"] and link["link"] not in failed:
+            return f"the link {' - '.join(link['link'])} is down"
     if status["enforce"] != "none" and not status["solver"]:
         return "no allocation yet"
     return status["fallback"]

@@ -1,8 +1,8 @@
 """A fabric file as a Mininet network.
 
 Each host has its own namespace and its own Open vSwitch, as a real one does: `br-int` for its VMs
-and their VXLAN port, and `br-phy` for its link. The leaves and spines share one more. Mininet and
-the shell see only generated names, never the file's.
+and their VXLAN port, and on the userspace datapath `br-phy` for its link. The leaves and spines
+share one more. Mininet and the shell see only generated names, never the file's.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.wiring import TUNNEL, VmWiring, format_mac
 from fairhose.simulator.lab import names, vm_ports
 from fairhose.simulator.lab.cables import Cable
-from fairhose.simulator.lab.ovs import Ovs
+from fairhose.simulator.lab.ovs import Ovs, use_bfd
 from fairhose.simulator.lab.programs import batch, run
 
 _SWITCH_KERNEL = ["net.ipv4.ip_forward=0", "net.ipv6.conf.default.disable_ipv6=1"]
@@ -44,23 +44,23 @@ class _Vm:
 
 
 class LabNetwork:
-    def __init__(self, fabric: Fabric) -> None:
-        self.fabric = fabric
+    def __init__(self, fabric: Fabric, in_kernel: bool) -> None:
+        self.fabric, self.in_kernel = fabric, in_kernel
         self.net = _Network(controller=None, switch=Switch, link=Cable, build=False)
         self.vms: dict[str, _Vm] = {}
         self._numbers = itertools.count(1)
         run(["sysctl", "-qe", *_SWITCH_KERNEL])
         self.switches = {name: self._add_switch(name) for name in fabric.wiring.dpid}
         self.cables = {link: self._add_cable(link) for link in fabric.links}
-        self.ovs = {host: Ovs(self.switches[host].name) for host in fabric.hosts}
-        self.fabric_ovs = Ovs(None)
+        self.ovs = {host: Ovs(self.switches[host].name, in_kernel) for host in fabric.hosts}
+        self.fabric_ovs = Ovs(None, in_kernel)
         names.use_local_names()
 
     def add_bridges(self, host: str | None) -> None:
         """Once that host's daemon runs, or with None that of the leaves and spines."""
         wiring = self.fabric.wiring
         if host is None:
-            self.fabric_ovs.configure(
+            bridges = [
                 command
                 for name, node in self.switches.items()
                 if name not in self.ovs
@@ -69,40 +69,47 @@ class LabNetwork:
                     wiring.dpid[name],
                     {i.name: port for i, port in node.ports.items() if port},
                 )
-            )
+            ]
+            self.fabric_ovs.configure([*bridges, *map(use_bfd, self._trunk_ends())])
             return
         ovs, mac = self.ovs[host], f'other_config:hwaddr="{self._underlay_mac(host)}"'
         tunnel = ["options:remote_ip=flow", "options:key=flow", "options:tos=inherit"]
-        ovs.configure(
-            [
-                *ovs.controlled_bridge(
-                    "br-int", wiring.dpid[host], {"vxlan": wiring.ports[host][TUNNEL]}
-                ),
-                ["set", "Interface", "vxlan", "type=vxlan", *tunnel],
+        ports = {"vxlan": wiring.ports[host][TUNNEL]}
+        commands = ovs.controlled_bridge("br-int", wiring.dpid[host], ports)
+        commands.append(["set", "Interface", "vxlan", "type=vxlan", *tunnel])
+        if not self.in_kernel:
+            commands += [
                 ["add-br", "br-phy"],
                 ["set", "Bridge", "br-phy", "datapath_type=netdev", mac],
                 ["add-port", "br-phy", self.switches[host].intfs[1].name],
             ]
-        )
+        ovs.configure(commands)
 
     def address_host(self, host: str) -> None:
         """With the other hosts' MACs known beforehand, no first packet is lost to ARP."""
         ovs, node, underlay = self.ovs[host], self.switches[host], self.fabric.wiring.underlay
-        ovs.configure([["set", "Bridge", "br-phy", "stp_enable=false"]])  # waits for the daemon
         prefix = 32 - (int(min(underlay.values())) ^ int(max(underlay.values()))).bit_length()
+        uplink, address = node.intfs[1].name, f"{underlay[host]}/{prefix}"
+        macs = {str(ip): self._underlay_mac(each) for each, ip in underlay.items()}
+        if self.in_kernel:
+            lines = [
+                f"link set {uplink} address {self._underlay_mac(host)}",
+                f"address replace {address} dev {uplink}",
+                *(f"neighbour replace {ip} lladdr {mac} dev {uplink}" for ip, mac in macs.items()),
+            ]
+            batch("ip", lines, node.name)
+            return
+        ovs.configure([["set", "Bridge", "br-phy", "stp_enable=false"]])  # waits for the daemon
         lines = [
-            f"link set {node.intfs[1].name} arp off",
-            f"address replace {underlay[host]}/{prefix} dev br-phy",
+            f"link set {uplink} arp off",
+            f"address replace {address} dev br-phy",
             "link set br-phy up",
         ]
         batch("ip", lines, node.name)
         ovs.appctl(
-            ["ovs/route/add", f"{underlay[host]}/{prefix}", "br-phy"],
+            ["ovs/route/add", address, "br-phy"],
             ["tnl/neigh/aging", "3600"],
-            *(
-                ["tnl/neigh/set", "br-phy", str(ip), self._underlay_mac(h)]
-                for h, ip in underlay.items()
-            ),
+            *(["tnl/neigh/set", "br-phy", ip, mac] for ip, mac in macs.items()),
         )
 
     def place_vms(self, fabric: Fabric) -> None:
@@ -121,7 +128,9 @@ class LabNetwork:
             if name not in self.vms:
                 node = moving.pop(name, None) or self._add_vm()
                 self.vms[name] = _Vm(node, host, wired)
-                vm_ports.plug(self.ovs[host], node.name, wired, fabric.vm_mtu, offloads=False)
+                vm_ports.plug(
+                    self.ovs[host], node.name, wired, fabric.vm_mtu, offloads=self.in_kernel
+                )
         for node in moving.values():
             run(["ip", "netns", "delete", node.name])
             self.net.delHost(node)
@@ -155,7 +164,7 @@ class LabNetwork:
         cable = self.net.addLink(
             *nodes,
             *numbers,
-            mtu=self.fabric.mtu,
+            fabric=self.fabric,
             intfName1=f"{nodes[0].name}-{nodes[1].name}",
             intfName2=f"{nodes[1].name}-{nodes[0].name}",
         )
@@ -163,6 +172,15 @@ class LabNetwork:
         if not self.fabric.links[link]:
             cable.set_up(self.fabric, False)
         return cable
+
+    def _trunk_ends(self) -> list[str]:
+        """The devices of the links between switches. A host has no other way to fail over to."""
+        return [
+            end.name
+            for (lower, _), cable in self.cables.items()
+            if lower not in self.fabric.host_index
+            for end in (cable.intf1, cable.intf2)
+        ]
 
     def _underlay_mac(self, host: str) -> str:
         return format_mac(0x06 << 40 | int(self.fabric.wiring.underlay[host]))

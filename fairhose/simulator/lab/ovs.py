@@ -1,4 +1,4 @@
-"""A private Open vSwitch: its own database, daemon and folders, and the userspace datapath."""
+"""A private Open vSwitch: its own database, daemon and folders."""
 
 import json
 import os
@@ -13,6 +13,8 @@ from fairhose.simulator.lab.programs import entering, run
 
 _NOTICES_PER_SECOND = 200
 _TRIES = 100
+# A link that passes nothing fails after a second. Less, and a busy machine would fail sound ones.
+_BFD = "bfd:enable=true", "bfd:min_tx=200", "bfd:min_rx=200", "bfd:mult=5"
 
 
 def ovs_environment(namespace: str | None) -> dict[str, str]:
@@ -21,8 +23,9 @@ def ovs_environment(namespace: str | None) -> dict[str, str]:
 
 
 class Ovs:
-    def __init__(self, namespace: str | None) -> None:
+    def __init__(self, namespace: str | None, in_kernel: bool) -> None:
         self.namespace = namespace
+        self.in_kernel = in_kernel  # whether it uses the kernel datapath, or that in user space
         self.environment = os.environ | ovs_environment(namespace)
         self.folder = Path(self.environment["OVS_RUNDIR"])
         self._controlled: list[str] = []  # its bridges that belong to the controller
@@ -39,10 +42,11 @@ class Ovs:
 
     def daemon_command(self) -> list[str]:
         control = f"--unixctl={self.folder}/switch.ctl"
-        # Whenever a device changes, the daemon would read the kernel's routes anew, and for that
-        # moment take tunnel packets for its own. So it is given its one route by hand.
+        # Whenever a device changes, the userspace datapath would read the kernel's routes anew, and
+        # for that moment take tunnel packets for its own. So it is given its one route by hand.
         alone = ["--disable-system", "--disable-system-route"]
-        daemon = ["ovs-vswitchd", *alone, "--pidfile", control, "-vsyslog:off"]
+        daemon = ["ovs-vswitchd", "--pidfile", control, "-vsyslog:off"]
+        daemon += [] if self.in_kernel else alone
         return [*entering(self.namespace), "nice", "-n", "-10", *daemon, "-vconsole:warn"]
 
     def configure(self, commands: Iterable[list[str]], wait: bool = True) -> None:
@@ -54,10 +58,11 @@ class Ovs:
         self, bridge: str, dpid: int, ports: Mapping[str, int]
     ) -> list[list[str]]:
         self._controlled.append(bridge)
+        datapath = "system" if self.in_kernel else "netdev"
         return [
             ["add-br", bridge],
             [
-                *("set", "Bridge", bridge, "datapath_type=netdev", "fail_mode=secure"),
+                *("set", "Bridge", bridge, f"datapath_type={datapath}", "fail_mode=secure"),
                 "protocols=OpenFlow10,OpenFlow13",
                 *(f"other_config:datapath-id={dpid:016x}", "other_config:disable-in-band=true"),
             ],
@@ -77,6 +82,10 @@ class Ovs:
             )
         )
 
+    def reconfigure(self) -> None:
+        """Open vSwitch heeds `max_backoff` only once it has been reconfigured while connected."""
+        self.configure([["set", "Open_vSwitch", ".", f"external_ids:changed={time.time_ns()}"]])
+
     def appctl(self, *commands: list[str]) -> None:
         """Many of `ovs-appctl`'s commands, without a process for each."""
         with socket.socket(socket.AF_UNIX) as control:
@@ -90,6 +99,10 @@ class Ovs:
                     time.sleep(0.05)
                 else:
                     raise UnavailableError(f"{method} failed in the lab: {error}")
+
+
+def use_bfd(device: str) -> list[str]:
+    return ["set", "Interface", device, *_BFD]
 
 
 def add_port(bridge: str, device: str, port: int) -> list[list[str]]:

@@ -15,12 +15,23 @@ struct link {
 
 MAP(links, HASH, NO_PREALLOC, 65536, u32, struct link); /* by device index */
 
+enum { UDP = 17, BFD_PORT = 3784 };
+
+INLINE int is_bfd(struct __sk_buff *skb)
+{
+	return load_u16(skb, ETHERNET_BYTES - 2) == IPV4 &&
+	       (load_u16(skb, ETHERNET_BYTES + 8) & 0xff) == UDP &&
+	       load_u16(skb, ETHERNET_BYTES + 20 + 2) == BFD_PORT;
+}
+
 CLASSIFIER int drop_by_colour(struct __sk_buff *skb)
 {
 	u32 device = skb->ifindex, dscp = underlay_dscp(skb);
 	struct link *link = map_lookup(&links, &device);
 	if (!link)
 		return TC_ACT_SHOT;
+	if (is_bfd(skb))
+		return TC_ACT_OK; /* past the queues */
 	u32 class = (dscp >> 3 > link->last_class ? dscp >> 3 : link->last_class) & 7;
 	if (skb->mark) { /* it has waited */
 		link->left[class] = skb->mark >> 1;

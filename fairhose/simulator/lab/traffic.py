@@ -88,6 +88,14 @@ class Transfer:
         self.started_s = time.monotonic()
         self._sender = _Program(lab, src, send, lambda _: None)
 
+    def first_report_s(self, timeout_s: float = 60) -> float:
+        """When the receiver first reported. Waits for that."""
+        while not self.samples:
+            if time.monotonic() > self.started_s + timeout_s:
+                raise UnavailableError(f"iperf3 reports nothing: {self._sender.last_line}")
+            time.sleep(0.02)
+        return self.samples[0][1]
+
     def mbps(self, since_s: float, until_s: float) -> float:
         """The mean rate at the receiver. Waits until that span has been reported."""
         while (

@@ -42,6 +42,7 @@ def test_three_tiers_route_around_failures_at_every_tier(start_lab):
             [("spine3", "super1"), ("spine3", "super2")],
             [("leaf2", "spine4")],
         ):
+            lab.wait_ready(60)  # BFD takes a moment to accept the links that were restored
             for link in links:
                 lab.link(*link, up=False)
             span = time.monotonic() + 0.5, time.monotonic() + 0.9

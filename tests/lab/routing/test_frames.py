@@ -9,6 +9,7 @@ from fairhose.benchmarks.routing.trials import fabric_text, tenant, vms_of
 from fairhose.errors import InputError
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
+from tests.lab.routing.jamming import fails_when_jammed
 from tests.lab.waiting import until_rate
 
 LINK_MBPS, FRAMING_BYTES = 10, 100
@@ -59,3 +60,7 @@ def test_a_full_link_carries_its_rate_less_the_framing(lab, frame_bytes):
 def test_the_mtu_of_a_running_lab_cannot_change(lab):
     with pytest.raises(InputError, match="only tenants and VMs"):
         lab.reload(fabric_text(TENANTS, mtu=1500, **NETWORK))
+
+
+def test_a_plain_link_whose_queue_is_full_does_not_fail(lab):
+    assert not fails_when_jammed(lab, "a", "spine1")
