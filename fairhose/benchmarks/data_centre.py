@@ -1,12 +1,14 @@
-"""The data centre around the controller in its benchmark: 288 agents, and their switches."""
+"""The data centre around the controller in its benchmark: its agents and its switches."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
+from typing import Any
 
 import grpc
 import numpy as np
@@ -19,16 +21,23 @@ from fairhose.fabric.generate import paper_sample
 from fairhose.fabric.keys import find, pair_keys, take
 from fairhose.fabric.model import Fabric, Tenant
 from fairhose.models.workers import worker
-from fairhose.proto.agent import HostLimits, packed_reading, unpacked_update
+from fairhose.proto import agent_messages
+from fairhose.proto.agent import HostLimits, Receipt
 from fairhose.proto.v1 import agent_pb2 as pb
 from fairhose.proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 from fairhose.simulator.devices.shapers import SimulatedShapers
 from fairhose.simulator.devices.switch import SimulatedSwitch
 
+PAPER_HOSTS, _PAPER_TENANTS = 288, 50
 
-def data_centre(pairs: int) -> tuple[Fabric, list[HostLimits]]:
-    """The paper's 288_16_50, and each host's demands in the shape of its limits."""
-    samples = (paper_sample("288_16_50", seed) for seed in range(1000))
+
+def data_centre(pairs: int, hosts: int = PAPER_HOSTS) -> tuple[Fabric, list[HostLimits]]:
+    """The paper's 288_16_50, and each host's demands in the shape of its limits.
+
+    With more hosts, it has more tenants of the same sizes.
+    """
+    size = f"{hosts}_16_{round(_PAPER_TENANTS * hosts / PAPER_HOSTS)}"
+    samples = (paper_sample(size, seed) for seed in range(1000))
     sample = next(each for each in samples if len(each.demands.mbps) >= pairs)
     t, demands = sample.topology, sample.demands
 
@@ -101,35 +110,65 @@ class _Agent:
         self.churn, self.rng = churn, np.random.default_rng(seed)
         self.clock_s = 0.0
         self.shapers = SimulatedShapers(lambda: self.clock_s)
-        self.requests: list[pb.SetShapersRequest] = []
+        self.updates: list[pb.ShaperUpdate] = []
+        self.sent, self.readings = agent_messages.NO_READING, 0  # on the present stream
+        self._pushing: asyncio.TimerHandle | None = None
+        self._writing: asyncio.Task | None = None
 
-    async def ReadShapers(self, *_: object) -> pb.ReadShapersResponse:
-        return self.reading
-
-    async def SetShapers(self, request: pb.SetShapersRequest, _: object) -> pb.SetShapersResponse:
-        self.requests.append(request)
-        return pb.SetShapersResponse(clock_s=self.clock_s)
-
-    async def WatchPairs(self, *_: object) -> None:
-        await asyncio.Event().wait()
+    async def Connect(self, _: object, stream: Any) -> None:
+        self.sent, self.readings = agent_messages.NO_READING, 0
+        self._prepare()
+        while (request := await stream.read()) is not grpc.aio.EOF:
+            if self._writing:
+                await self._writing
+            if not request.HasField("update"):
+                if request.read_after == self.readings:
+                    self._push(stream)
+            elif request.update.token != self.sent.token:
+                await stream.write(agent_messages.packed_receipt(Receipt(0, ["outdated"])))
+            else:
+                self.updates.append(request.update)
+                self._push_in(request.update.read_in_s, stream)
+                await stream.write(self.receipt)
 
     def next_interval(self) -> None:
         shapers, ids = self.shapers, self.usual.ids
-        while self.requests:
-            shapers.apply(unpacked_update(self.requests.pop(0)))
+        while self.updates:
+            update = agent_messages.unpacked_update(self.updates.pop(0))
+            shapers.apply(replace(update, token=shapers.token))
         changed = self.rng.random(len(ids)) < self.churn
         self.mbps[changed] = self.usual.mbps[changed] * self.rng.uniform(0.5, 1.5, changed.sum())
         limit = take(shapers.limits.mbps, *find(shapers.limits.ids, ids), 0.0)
         shapers.count(ids, self.mbps, np.minimum(self.mbps, limit), 1.0)
+        self.receipt = agent_messages.packed_receipt(Receipt(self.clock_s + 1, []))
         self.clock_s += 1
-        self.reading = packed_reading(shapers.read())
+        self.reading = shapers.read()
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._packed: pb.ConnectResponse | None
+        self._packed = agent_messages.packed_reading(self.reading, self.sent)
+
+    def _push_in(self, seconds: float, stream: Any) -> None:
+        if self._pushing:
+            self._pushing.cancel()
+        if seconds:
+            self._pushing = asyncio.get_running_loop().call_later(seconds, self._push, stream)
+
+    def _push(self, stream: Any) -> None:
+        self._push_in(0, stream)
+        packed = self._packed or agent_messages.packed_reading(self.reading, self.sent)
+        self.sent, self.readings, self._packed = self.reading, self.readings + 1, None
+        self._writing = asyncio.create_task(stream.write(packed))
 
 
 def _run_agents(parent: Connection, targets: list[str], pairs: int, churn: float) -> None:
-    agents = [_Agent(usual, churn, seed) for seed, usual in enumerate(data_centre(pairs)[1])]
+    agents = [
+        _Agent(usual, churn, seed) for seed, usual in enumerate(data_centre(pairs, len(targets))[1])
+    ]
 
     async def serve() -> None:
-        servers = [grpc.aio.server() for _ in agents]
+        servers = [grpc.aio.server(options=[("grpc.http2.max_ping_strikes", 0)]) for _ in agents]
         for server, agent, target in zip(servers, agents, targets, strict=True):
             add_AgentServicer_to_server(agent, server)
             server.add_insecure_port(target)

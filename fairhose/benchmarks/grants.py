@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,9 @@ class GreenAudit:
         if world.controller and world.known_fabric is not self._settled_fabric:
             # Nothing tells a controller what a host that it never reached holds of an older file.
             hosts = [each for each in hosts if world.controller.dataplane.shapers[each].may_hold]
+        if world.controller:  # these cannot be reached, and have long been seen to send nothing
+            stopped = world.controller.dataplane.stopped
+            hosts = [each for each in hosts if each not in compress(stopped.names, stopped.stopped)]
         held = {each: self._held[each] for each in {host, *hosts}}
         self._check(self._loads(held), before=self._loads(held | {host: old}))
 

@@ -26,6 +26,18 @@ OVER_BUDGET = "the request is too large for the memory budget"
 
 _MOST_PATH_BYTES = 107
 _PING_MS = 10_000
+# A peer's gRPC library answers pings even while its program is busy.
+_PROMPT_PING_MS = 1500
+_PROMPT = {
+    "grpc.keepalive_time_ms": _PROMPT_PING_MS,
+    "grpc.keepalive_timeout_ms": _PROMPT_PING_MS,
+    "grpc.http2.ping_timeout_ms": _PROMPT_PING_MS,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.min_reconnect_backoff_ms": 3000,  # despite its name, how long one attempt may take
+    "grpc.http2.bdp_probe": 0,  # it would answer each message with a ping
+    "grpc.http2.lookahead_bytes": 2**20,
+    "grpc.enable_retries": 0,
+}
 _RETRIES = {
     "maxAttempts": 3,
     "initialBackoff": "0.005s",
@@ -83,7 +95,7 @@ def new_server(
         "grpc.max_receive_message_length": max_message_bytes,
         "grpc.compression_enabled_algorithms_bitset": 1,  # none: a small message stays small
         "grpc.keepalive_permit_without_calls": 1,
-        "grpc.http2.min_ping_interval_without_data_ms": _PING_MS // 2,
+        "grpc.http2.min_ping_interval_without_data_ms": _PROMPT_PING_MS // 2,
     }
     return grpc.server(
         ThreadPoolExecutor(workers, thread_name_prefix="grpc"),
@@ -143,13 +155,18 @@ def is_loopback(host: str) -> bool:
 
 
 def connect(
-    target: str, tls: Tls | None = None, repeatable: Sequence[str] = (), api: ModuleType = grpc
+    target: str,
+    tls: Tls | None = None,
+    repeatable: Sequence[str] = (),
+    api: ModuleType = grpc,
+    streaming: bool = False,
 ) -> grpc.Channel:
     """A channel that takes turns among the live addresses of `target`.
 
     Several replicas are a DNS name with several addresses, or `ipv4:HOST:PORT,HOST:PORT`.
     A call to one of the `repeatable` services moves on to the next if its replica dies.
-    `api` may be `grpc.aio`.
+    `api` may be `grpc.aio`. A `streaming` channel is for one long call with small messages. It
+    gives up a connection that has been silent for three seconds, and keeps trying for a new one.
     """
     if not target:
         raise InputError("the target is empty: expected HOST:PORT or unix:PATH")
@@ -173,6 +190,8 @@ def connect(
         "grpc.http2.ping_timeout_ms": _PING_MS,
         "grpc.keepalive_permit_without_calls": 1,
     }
+    if streaming:
+        options |= _PROMPT
     if tls is None:
         return api.insecure_channel(target, list(options.items()))
     if tls.server_name:

@@ -71,7 +71,7 @@ def judge_installed(world):
         wanted, held = dataplane.wanted[name], world.agents[name].shapers.limits
         pairs = {world.pair_id(*pair) for pair in world.sent if world.host_of(pair[0]) == name}
         granted = set(wanted.ids[wanted.grant_mbps > 0].tolist())
-        assert {pair for pair in limited if pair % 2**48} == pairs | granted
+        assert {pair for pair in limited if pair % 2**48 not in (0, 2**48 - 1)} == pairs | granted
         if world.settings.shaped:
             assert held.ids.tolist() == wanted.ids.tolist()
             assert held.mbps == pytest.approx(wanted.mbps, rel=2e-3)

@@ -6,28 +6,37 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.demand.limits import Limits
+from fairhose.controller.devices.counters import CounterValues
 from fairhose.controller.devices.entries import EntryChange, Program
 from fairhose.controller.devices.handover import safe_grants
-from fairhose.controller.devices.meters import Kbps, LimitTable
+from fairhose.controller.devices.host_rows import AllLimits, HostRows, stacked
+from fairhose.controller.devices.metering import AllMeters
+from fairhose.controller.devices.meters import LimitTable
 from fairhose.controller.devices.mirror import Mirror
 from fairhose.controller.devices.pair_ids import PairIds
 from fairhose.controller.devices.pipeline import HostPrograms
-from fairhose.controller.devices.shapers import Agent, RemoteShapers
+from fairhose.controller.devices.remote_agent import SILENT
+from fairhose.controller.devices.shapers import Agent, RemoteShapers, ShaperChanges, measure
+from fairhose.controller.devices.stopped_hosts import StoppedHosts
 from fairhose.controller.devices.underlay import UnderlayPrograms
-from fairhose.controller.devices.usage import usage_from
+from fairhose.controller.devices.usage import Arrivals, usage_from
+from fairhose.controller.devices.vm_meters import VmMeters
 from fairhose.controller.loop import State
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import Keys, ends, find, merged, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats
-from fairhose.proto.agent import HostLimits, Ids, unlisted_id
+from fairhose.proto.agent import NO_LIMITS, HostLimits, Ids, Reading, Receipt, Update
 
-_SILENT = "does not answer"
+_NO_METER_IDS = "out of meter ids: further pairs share their VM's common meter"
+_NEARLY = 0.99
 _AUDITED_FLOWS = 500  # in an interval, on average: parsing them is slow
 _SETTLE_S = 10.0  # Open vSwitch waits up to 8 s between attempts to reconnect
 
@@ -39,6 +48,13 @@ class Environment:
     clock: Callable[[], float]
     wait: Callable[[Iterable[Future], float], object]
     connect_agent: Callable[[str], Agent]
+
+
+class _SentUpdate(NamedTuple):
+    shapers: RemoteShapers
+    limits: HostLimits  # what they hold after it
+    update: Update
+    receipt: Future[Receipt]
 
 
 class Dataplane:
@@ -55,6 +71,7 @@ class Dataplane:
         self._measured: set[str] = set()  # hosts whose pairs have reached the estimates
         self._audits = self._audit_debt = 0
         self._settled_s = environment.clock() + _SETTLE_S
+        self.stopped = StoppedHosts(fabric)
         self.use(fabric)
 
     def use(self, fabric: Fabric) -> None:
@@ -68,19 +85,25 @@ class Dataplane:
         self._without_agent: set[str] = set()
         self.programs = {name: hosts.program(index) for index, name in enumerate(fabric.hosts)}
         self.underlay = UnderlayPrograms(fabric, layout.first_table) if settings.routed else None
-        self.wanted: dict[str, HostLimits] = {}
+        self.stopped = StoppedHosts(fabric, self.stopped)
+        self._limits = Limits.none(fabric.topology, coloured=False)
+        self._wanted = AllLimits.of([NO_LIMITS] * len(fabric.hosts))
         self.by_name: dict[str, Mirror] = {}
         for name, dpid in fabric.wiring.dpid.items():
             if name in fabric.host_index or settings.routed:
-                table = LimitTable(layout, settings.metered)
+                table = LimitTable(layout, settings.metered, fabric.frame_bytes)
                 self.by_name[name] = self.mirrors.setdefault(dpid, Mirror(name, table, self.wake))
                 self.by_name[name].name = name
+                self.by_name[name].limits.frame_bytes = fabric.frame_bytes
+        self._vm_meters = VmMeters(fabric, self.ids, settings.routed)
+        self._host_mirrors = [self.by_name[host] for host in fabric.hosts]
+        self._meters = AllMeters([each.limits for each in self._host_mirrors], fabric.frame_bytes)
         old, self.shapers = self.shapers, shapers
         for host, each in shapers.items():
             if old.get(host) is each:
                 del old[host]
             else:
-                each.agent.watch(partial(self.notice, host))
+                each.agent.watch(partial(self.notice, host), settings.interval_s)
         for dropped in old.values():
             dropped.agent.close()
 
@@ -108,75 +131,113 @@ class Dataplane:
     def take_notices(self) -> Keys:
         taken = [self.notices.popleft() for _ in range(len(self.notices))]
         index = self.fabric.host_index
-        pieces = [(index[host], ids, ids[None]) for host, ids in taken if host in index]
-        return merged(self.ids.joined(pieces, columns=1)[0])
+        taken = [(host, ids) for host, ids in taken if host in index]
+        if not taken:
+            return np.empty(0, np.int64)
+        hosts = np.repeat([index[host] for host, _ in taken], [len(ids) for _, ids in taken])
+        keys, valid = self.ids.keys(hosts, np.concatenate([ids for _, ids in taken]))
+        return merged(keys[valid])
+
+    @property
+    def wanted(self) -> dict[str, HostLimits]:
+        """By host. Empty until limits have been installed."""
+        by_host = zip(self.fabric.hosts, self._wanted.by_host(), strict=True)
+        return dict(by_host) if len(self._wanted.rows) else {}
 
     def held_grants(self) -> tuple[Keys, Floats]:
         """The most that each pair may have been granted, by this controller or an earlier one."""
-        pieces = [
-            (self.fabric.host_index[host], each.ids, each.grant_mbps[None])
-            for host, shapers in self.shapers.items()
-            for each in shapers.may_hold
-        ]
-        keys, (mbps,) = self.ids.joined(pieces, columns=1)
-        first = np.flatnonzero(np.diff(keys, prepend=-1))
-        return keys[first], np.maximum.reduceat(mbps, first)
+        held = [each.most_held() for each in self.shapers.values()] or [NO_LIMITS]
+        pairs = self.ids.pairs_in(HostRows.of([each.ids for each in held]))
+        return pairs.keys, stacked(held, "grant_mbps").take(pairs.rows)
 
     def read(self) -> Usage:
         """Reads each host's shapers, or its meters while its agent is not answering."""
-        timeout_s = self.settings.stage_timeout_s
-        readings, counters = {}, {}
+        readings, counted = self._read_hosts()
+        if self.shapers:
+            shaped, received = measure(list(self.shapers.values()), readings)
+            measured, arrivals = [shaped], Arrivals.of(self.ids, received)
+        else:
+            measured, arrivals = [], Arrivals.none(len(readings))
+        running = np.array([each is not None for each in (readings if self.shapers else counted)])
+        was_read = running | [each is not None for each in counted]
+        if metered := self._meters.measure(counted):
+            by_agent = metered.rows.spread([each is not None for each in readings])
+            measured.append(metered.subset(np.flatnonzero(~by_agent)))
+            running |= metered.rows.hosts_with(metered.sent_mbps > 0)
+        for rates in measured:
+            was_read &= ~rates.rows.hosts_with(np.isnan(rates.sent_mbps))
+        self._measured.update(compress(self.fabric.hosts, was_read))
+        self.stopped.observe(running, *self._silent_switches(~running), arrivals)
+        usage = usage_from(self.ids, measured, arrivals, self._wanted.rows)
+        return self.stopped.completed(usage, self._limits)
+
+    def _read_hosts(self) -> tuple[list[Reading | None], list[CounterValues | None]]:
+        """By host: its agent's reading and its meters' counters, where they came."""
+        timeout_s, hosts = self.settings.stage_timeout_s, list(self.shapers.values())
+        shaped = [each.agent.read(timeout_s) for each in hosts]
         for mirror in self.by_name.values():
             mirror.retry()
             mirror.unconfirmed = 0
-        for host in self.fabric.hosts:
-            shapers, mirror = self.shapers.get(host), self.by_name[host]
-            if shapers is not None:
-                readings[host] = shapers.agent.read(timeout_s)
-            needs_meters = self.settings.metered and (shapers is None or shapers.fault)
-            if needs_meters and mirror.switch and mirror.ready:
-                counters[host] = mirror.switch.meter_counters()
-        self.environment.wait([*readings.values(), *counters.values()], timeout_s)
+        metered = {
+            host: mirror.switch.meter_counters()
+            for host, mirror in enumerate(self._host_mirrors if self.settings.metered else ())
+            if (not hosts or hosts[host].fault) and mirror.switch and mirror.ready
+        }
+        self.environment.wait([*shaped, *metered.values()], timeout_s)
 
-        measured, arrived, index = {}, {}, self.fabric.host_index
-        for host, metered in counters.items():
-            mirror, fault = self.by_name[host], _fault(metered)
-            if not fault and (rates := mirror.limits.measure(metered.result())):
-                measured[host] = rates
+        readings: list[Reading | None] = [None] * len(self.fabric.hosts)
+        counted: list[CounterValues | None] = [None] * len(self.fabric.hosts)
+        for host, answer in enumerate(shaped):
+            if fault := _fault(answer):
+                hosts[host].doubt(fault)
             else:
+                readings[host] = reading = answer.result()
+                hosts[host].take_in(reading)
+        for host, counters in metered.items():
+            mirror, fault = self._host_mirrors[host], _fault(counters)
+            counted[host] = None if fault else mirror.limits.counted(counters.result())
+            if not counted[host]:
                 mirror.doubt(fault or "left a meter out of its statistics")
-        for host, shaped in readings.items():
-            if fault := _fault(shaped):
-                self.shapers[host].doubt(fault)
-            else:
-                measured[host] = self.shapers[host].measure(shaped.result())
-                arrived[index[host]] = self.shapers[host].measure_arrivals(shaped.result())
-        self._measured |= {h for h, (r, _) in measured.items() if not np.isnan(r.sent_mbps).any()}
-        sent = {index[host]: each for host, each in measured.items()}
-        return usage_from(self.ids, sent, arrived, {index[h]: w for h, w in self.wanted.items()})
+        return readings, counted
+
+    def _silent_switches(self, hosts: Flags) -> tuple[Flags, Flags]:
+        """Of these hosts, those whose switch is silent, and those whose leaf has lost the link."""
+        fabric, (silent, down) = self.fabric, np.zeros((2, len(hosts)), bool)
+        settled = self.environment.clock() > self._settled_s
+        for host in np.flatnonzero(hosts):
+            own, name = self._host_mirrors[host], fabric.leaves[fabric.topology.host_leaf[host]]
+            silent[host] = own.fault and not own.ready and (settled or own.ports_up is not None)
+            if (leaf := self.by_name.get(name)) and leaf.ready and leaf.ports_up is not None:
+                down[host] = fabric.wiring.ports[name][own.name] not in leaf.ports_up
+        return silent, down
 
     def install_forwarding(self, state: State, retry: bool = True) -> None:
         """Every switch gains its new entries before any switch redirects or loses one."""
         self._install_programs(self._programs(state), retry)
 
     def install(self, state: State, renew: bool = True) -> None:
-        """Limits and grants first fall where that makes room, then paths change, then they rise.
+        """Limits fall before paths change. A grant rises once the room for it is confirmed.
 
         Without `renew`, an agent that has nothing to change is not called.
         """
-        programs = self._programs(state)
+        programs, limits = self._programs(state), state.limits
         if self.settings.enforce == "none":
             self._install_programs(programs, retry=True)
             return
-        self.wanted = self._by_host(state.limits)
-        moving = any(m.holds not in (None, programs[name]) for name, m in self.by_name.items())
-        safe = self._safe(state.limits)
-        if moving or safe is not state.limits:
-            self._install_limits(self.wanted, lower_only=True, renew=False, meters=moving)
-            safe = self._safe(state.limits)
+        self._limits, self._wanted = limits, self.ids.on_hosts(limits)
+        if any(
+            m.holds is not programs[name] and m.holds not in (None, programs[name])
+            for name, m in self.by_name.items()
+        ):
+            self._install_limits(self._wanted, lower_only=True, renew=False)
         self._install_programs(programs, retry=True)
-        by_host = self.wanted if safe is state.limits else self._by_host(safe)
-        self._install_limits(by_host, lower_only=False, renew=renew, meters=True)
+        safe = self._safe_grants(limits)
+        self._install_limits(self._granting(safe), lower_only=False, renew=renew)
+        if (hosts := self._awaiting_grants(state, safe)).any():
+            wanted = self._granting(self._safe_grants(limits))
+            sent = self._send_updates(wanted, lower_only=False, renew=False, hosts=hosts)
+            self.environment.wait([each.receipt for each in sent], self.settings.stage_timeout_s)
+            _take_receipts(sent)
 
     def audit(self) -> None:
         """Reads back one switch, in turn. A large one takes the turns of several intervals."""
@@ -222,89 +283,105 @@ class Dataplane:
         leaves = (self.by_name[leaf] for leaf in self.fabric.leaves)
         return bool(mirror.flows) and any(leaf.ports_up is None for leaf in leaves)
 
-    def _by_host(self, limits: Limits) -> dict[str, HostLimits]:
-        return dict(zip(self.fabric.hosts, self.ids.by_host(limits), strict=True))
+    def _granting(self, grant_mbps: Floats) -> AllLimits:
+        if grant_mbps is self._limits.grant_mbps:
+            return self._wanted
+        return replace(self._wanted, grant_mbps=self.ids.grants_on_hosts(grant_mbps))
 
-    def _safe(self, limits: Limits) -> Limits:
-        """With the grants that may be given now. Returns `limits` if that is all of them."""
+    def _safe_grants(self, limits: Limits) -> Floats:
+        """The grants that may be given now."""
         if not self.shapers or self.settings.observe_only:
-            return limits
-        t, (held_keys, held) = self.fabric.topology, self.held_grants()
-        keys = merged(limits.keys, held_keys)
-        wanted = take(limits.grant_mbps, *find(limits.keys, keys), 0.0)
-        held, (src, _) = take(held, *find(held_keys, keys), 0.0), ends(keys)
-        hosts = [self.shapers[host] for host in self.fabric.hosts]
-        fixed = np.array([h.installed is None or h.host not in self._measured for h in hosts])
-        # A host that has never been read may hold any grant of its tenants.
-        unread = np.array([not host.may_hold for host in hosts])
-        unsure = np.isin(t.vm_tenant, t.vm_tenant[unread[t.vm_host]])[src]
-        wanted[unsure] = np.minimum(wanted, held)[unsure]
-        safe = safe_grants(t, keys, wanted, held, fixed[t.vm_host[src]])
-        safe = safe[keys.searchsorted(limits.keys)]
-        return limits if (safe == limits.grant_mbps).all() else replace(limits, grant_mbps=safe)
+            return limits.grant_mbps
+        t, (keys, held), wanted = self.fabric.topology, self.held_grants(), limits.grant_mbps
+        if not np.array_equal(keys, limits.keys):
+            held_keys, keys = keys, merged(limits.keys, keys)
+            wanted = take(wanted, *find(limits.keys, keys), 0.0)
+            held = take(held, *find(held_keys, keys), 0.0)
+        if self.stopped.witnesses:
+            held = held * ~self.stopped.written_off(keys)
+        if unread := [host for host, each in enumerate(self.shapers.values()) if not each.may_hold]:
+            wanted = np.where(self._unsure(keys, unread), np.minimum(wanted, held), wanted)
+        frozen = self._unmeasured | ~self._shaped
+        fixed = frozen[t.vm_host][keys >> 32] if frozen.any() else np.zeros(len(keys), bool)
+        safe = safe_grants(t, keys, wanted, held, fixed)
+        return safe if len(keys) == len(limits.keys) else safe[keys.searchsorted(limits.keys)]
 
-    def _install_limits(
-        self, by_host: dict[str, HostLimits], lower_only: bool, renew: bool, meters: bool
-    ) -> None:
-        settings, updates, receipts = self.settings, {}, {}
-        wanted = {host: limits for host, limits in by_host.items() if host in self._measured}
-        drop_precedence = bool(self.fabric.queues.drop_precedence)
-        for host, shapers in self.shapers.items():
-            if shapers.installed is None:
-                continue
-            # A host that is not yet measured keeps the limits that it has, on a new lease.
-            limits = wanted.get(host, shapers.installed)
-            limits = shapers.no_higher(limits) if lower_only else limits
-            update = shapers.update(limits, settings.lease_s, drop_precedence)
+    def _unsure(self, keys: Keys, unread: list[int]) -> Flags:
+        """A host that has never been read may hold any grant of its tenants, unless it stopped."""
+        t, nobody = self.fabric.topology, np.zeros(len(self.fabric.hosts), bool)
+        receivers = np.zeros(len(t.vm_host), bool)
+        for host in unread:
+            spared = self.stopped.witnesses.get(host, nobody)[t.vm_host]
+            receivers |= np.isin(t.vm_tenant, t.vm_tenant[t.vm_host == host]) & ~spared
+        return receivers[ends(keys)[1]]
+
+    def _awaiting_grants(self, state: State, given: Floats) -> Flags:
+        """The hosts that are called again at once, since a grant had to wait for room.
+
+        For the others the next update will do: their pairs have their floors.
+        """
+        t, limits, plan = self.fabric.topology, state.limits, state.plan
+        rows = np.flatnonzero(given < limits.grant_mbps)
+        keys, given, wanted = limits.keys[rows], given[rows], limits.grant_mbps[rows]
+        if plan:
+            floor = take(plan.request.problem.floor, *find(plan.keys, keys), 0.0)
+            noticed = take(state.estimates.noticed, *find(state.estimates.keys, keys), False)
+            wanted = np.where(noticed, wanted, np.minimum(wanted, floor))
+        waiting = keys[given < _NEARLY * wanted]
+        return np.bincount(t.vm_host[waiting >> 32], minlength=len(self.fabric.hosts)) > 0
+
+    @property
+    def _shaped(self) -> Flags:
+        return np.array([each.installed is not None for each in self.shapers.values()])
+
+    @property
+    def _unmeasured(self) -> Flags:
+        return np.array([host not in self._measured for host in self.fabric.hosts])
+
+    def _install_limits(self, wanted: AllLimits, lower_only: bool, renew: bool) -> None:
+        sent = self._send_updates(wanted, lower_only, renew)
+        self._install_meters(wanted, lower_only, also=[each.receipt for each in sent])
+        _take_receipts(sent)
+
+    def _send_updates(
+        self, wanted: AllLimits, lower_only: bool, renew: bool, hosts: Flags | bool = True
+    ) -> list[_SentUpdate]:
+        if not self.shapers:
+            return []
+        settings, frozen, sent = self.settings, self._unmeasured, []
+        changes = ShaperChanges(list(self.shapers.values()), wanted, lower_only)
+        called = (changes.changing & ~frozen & hosts) | renew | settings.observe_only
+        coloured = bool(self.fabric.queues.drop_precedence)
+        for shapers, limits, update in changes.updates(called, frozen, settings.lease_s, coloured):
             if settings.observe_only:
-                self.withheld[f"{host} shapers"] = update.lines()
+                self.withheld[f"{shapers.host} shapers"] = update.lines()
                 shapers.fault = None
-            elif renew or len(update):
-                updates[host] = limits, update
-                receipts[host] = shapers.send(update, settings.stage_timeout_s)
-        self._install_meters(wanted if meters else {}, lower_only, also=receipts.values())
-        for host, receipt in receipts.items():
-            shapers, (limits, update) = self.shapers[host], updates[host]
-            if fault := _fault(receipt) or next(iter(receipt.result().refused), None):
-                shapers.doubt(fault)
             else:
-                shapers.confirm(limits, update, receipt.result())
+                receipt = shapers.send(update, settings.stage_timeout_s)
+                sent.append(_SentUpdate(shapers, limits, update, receipt))
+        return sent
 
-    def _install_meters(
-        self, wanted: dict[str, HostLimits], lower_only: bool, also: Iterable[Future]
-    ) -> None:
-        batches, zeroed = {}, {}
-        for host, limits in wanted.items():
-            mirror = self.by_name[host]
-            if not mirror.ready or not (mirror.holds or self.settings.observe_only):
-                continue
-            table, (kbps, short) = mirror.limits, self._meters(host, limits)
-            if lower_only:
-                kbps = table.no_higher(limits.ids, kbps)
-            changes, entries, restarted = table.changes(limits.ids, kbps, short)
-            if self.settings.observe_only:
-                self.withheld[f"{host} limits"] = [str(change) for change in changes]
-            else:
-                batches[mirror], zeroed[mirror], table.entries = changes, restarted, entries
+    def _install_meters(self, wanted: AllLimits, lower_only: bool, also: list[Future]) -> None:
+        mirrors, pretend = self._host_mirrors, self.settings.observe_only
+        hosts = ~self._unmeasured & [m.ready and (pretend or m.holds is not None) for m in mirrors]
+        shaped = self._shaped if self.shapers else np.zeros(len(hosts), bool)
+        if self.settings.metered:
+            wanted = self._vm_meters.added_to(wanted, shaped)
+        changes = self._meters.changes(wanted, hosts, shaped, lower_only, pretend)
+        if pretend:
+            for host in np.flatnonzero(hosts).tolist():
+                lines = [str(change) for change in changes.pop(host, ())]
+                self.withheld[f"{mirrors[host].name} limits"] = lines
+        batches = {mirrors[host]: batch for host, batch in changes.items()}
         sent_s = self.environment.clock()
-        for mirror in self._send(batches, also):
-            mirror.limits.counters.restart(zeroed.pop(mirror), sent_s)
-        for mirror, ids in zeroed.items():  # these meters may or may not have started again
-            mirror.limits.counters.restart(ids, np.nan)
-
-    def _meters(self, host: str, limits: HostLimits) -> tuple[Kbps, Flags]:
-        """The rates of a host's meters, and which of them have the short bucket."""
-        table, shapers = self.by_name[host].limits, self.shapers.get(host)
-        shaped = shapers is not None and shapers.installed is not None
-        if shaped or not self.settings.routed:
-            # A VM's common meter also carries what is for no VM, which may use its minimum.
-            mbps, common = limits.mbps.copy(), limits.ids == unlisted_id(limits.ids)
-            minimums = self.ids.minimums_mbps(self.fabric.host_index[host])
-            mbps[common] = np.maximum(mbps[common], minimums)
-            limits = replace(limits, mbps=mbps)
-        if shaped:
-            return table.backstop_kbps(limits), np.zeros(len(limits.ids), bool)
-        return table.exact_kbps(limits), table.short_buckets(limits.ids)
+        confirmed = set(self._send(batches, also))
+        for mirror in batches:
+            mirror.limits.sent(sent_s if mirror in confirmed else np.nan)
+        for mirror in mirrors:
+            if mirror.limits.left_out and not mirror.fault:
+                mirror.fault = _NO_METER_IDS
+            elif mirror.fault == _NO_METER_IDS and not mirror.limits.left_out:
+                mirror.fault = None
 
     def _send(
         self, batches: dict[Mirror, list[EntryChange]], also: Iterable[Future] = ()
@@ -322,8 +399,18 @@ class Dataplane:
         return (mirror for mirror in batches if mirror not in failed)
 
 
+def _take_receipts(sent: list[_SentUpdate]) -> None:
+    for shapers, limits, update, answer in sent:
+        if fault := _fault(answer):
+            shapers.doubt(fault)
+        elif not (receipt := answer.result()).refused:
+            shapers.confirm(limits, update, receipt)
+        elif not receipt.overtaken:  # otherwise the next interval has begun, and will send it again
+            shapers.doubt(receipt.refused[0])
+
+
 def _fault(answer: Future) -> str | None:
     if not answer.done():
-        return _SILENT
+        return SILENT
     error = answer.exception()
     return None if error is None else str(error)

@@ -1,15 +1,36 @@
 """Translates between pairs of VMs and the 64-bit ids by which their hosts know them."""
 
-from collections.abc import Sequence
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.controller.demand.limits import Limits
+from fairhose.controller.devices.host_rows import AllLimits, HostRows
 from fairhose.fabric.keys import Keys, ends, find, pair_keys, take
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats
 from fairhose.proto.agent import MAC_BITS, HostLimits, Ids
+
+_REMEMBERED = 5  # translations: an interval needs those of sent, metered, arrived, held and wanted
+
+
+@dataclass(frozen=True, eq=False)
+class PairRows:
+    """The pairs of VMs in a table of all hosts."""
+
+    table: HostRows
+    keys: Keys  # sorted
+    rows: NDArray[np.intp]  # the row of each key
+
+    @cached_property
+    def backwards(self) -> "PairRows":
+        """For a table of receivers, whose ids name the sender's MAC."""
+        keys = pair_keys(*ends(self.keys)[::-1])
+        order = np.argsort(keys)
+        return PairRows(self.table, keys[order], self.rows[order])
 
 
 class PairIds:
@@ -23,6 +44,8 @@ class PairIds:
         self.macs, self.mac_rank = np.unique(self.mac, return_inverse=True)
         self.senders = _Index(pair_keys(t.vm_host, port.astype(np.int64)))
         self.receivers = _Index(pair_keys(t.vm_tenant, self.mac_rank))
+        self._recent: deque[PairRows] = deque(maxlen=_REMEMBERED)
+        self._wanted, self._order = self._laid_out(np.empty(0, np.int64))
 
     def keys(self, host: NDArray[np.integer], ids: Ids) -> tuple[Keys, Flags]:
         """The pair that each id stands for on its host, and whether there is one."""
@@ -32,38 +55,49 @@ class PairIds:
         dst, has_dst = self.receivers.find(pair_keys(tenant, rank))
         return pair_keys(src, dst), has_src & has_mac & has_dst & (src != dst)
 
-    def joined(
-        self, pieces: Sequence[tuple[int, Ids, np.ndarray]], columns: int
-    ) -> tuple[Keys, np.ndarray]:
-        """One sorted table of the pairs that exist, from hosts, ids and values [columns, ids]."""
-        hosts = np.repeat(np.array([p[0] for p in pieces], np.intp), [len(p[1]) for p in pieces])
-        ids = np.concatenate([np.empty(0, np.uint64), *(piece[1] for piece in pieces)])
-        values = np.hstack([np.empty((columns, 0)), *(piece[2] for piece in pieces)])
-        keys, valid = self.keys(hosts, ids)
-        rows = np.flatnonzero(valid)
-        rows = rows[np.argsort(keys[rows])]
-        return keys[rows], values[:, rows]
+    def pairs_in(self, table: HostRows) -> PairRows:
+        if not len(table):
+            return PairRows(table, np.empty(0, np.int64), np.empty(0, np.intp))
+        if self._wanted.table.equals(table):
+            return self._wanted
+        pairs = next((each for each in self._recent if each.table.equals(table)), None)
+        if pairs is None:
+            keys, valid = self.keys(table.host, table.ids)
+            rows = np.flatnonzero(valid)
+            rows = rows[np.argsort(keys[rows])]
+            pairs = PairRows(table, keys[rows], rows)
+        else:
+            self._recent.remove(pairs)
+        self._recent.append(pairs)
+        return pairs
 
-    def minimums_mbps(self, host: int) -> Floats:
-        """The minimums of the host's VMs, in the order of their ids."""
-        first, last = np.searchsorted(self.senders.sorted, [host << 32, host + 1 << 32])
-        return self.topology.vm_min[self.senders.order[first:last]]
+    def on_hosts(self, limits: Limits) -> AllLimits:
+        """Each host has a row for each of its pairs, and one for each VM's unlisted pairs."""
+        if not np.array_equal(limits.keys, self._wanted.keys):
+            self._recent.append(self._wanted)  # the hosts still hold these
+            self._wanted, self._order = self._laid_out(limits.keys)
+        mbps = np.concatenate([limits.unlisted_mbps, limits.mbps])[self._order]
+        return AllLimits(self._wanted.table, mbps, self.grants_on_hosts(limits.grant_mbps))
+
+    def grants_on_hosts(self, grant_mbps: Floats) -> Floats:
+        """Other grants for the pairs that `on_hosts` was last given."""
+        return np.concatenate([np.zeros(len(self.unlisted)), grant_mbps])[self._order]
 
     def by_host(self, limits: Limits) -> list[HostLimits]:
-        t, (src, dst) = self.topology, ends(limits.keys)
+        return self.on_hosts(limits).by_host()
+
+    def _laid_out(self, keys: Keys) -> tuple[PairRows, NDArray[np.intp]]:
+        """The hosts' table, and for each of its rows a VM, or the VMs' number plus a pair."""
+        t, (src, dst), vms = self.topology, ends(keys), len(self.unlisted)
         # One sort key in place of two: senders in order of host and port, then MACs in order.
-        sender = self.senders.rank[np.concatenate([np.arange(len(t.vm_host)), src])]
-        receiver = np.concatenate([np.zeros(len(t.vm_host), np.intp), self.mac_rank[dst] + 1])
-        order = np.argsort(pair_keys(sender, receiver))
-        host = np.concatenate([t.vm_host, t.vm_host[src]])
-        cuts = np.cumsum(np.bincount(host, minlength=len(t.host_leaf)))[:-1]
-        columns = (
-            (self.unlisted, self.unlisted[src] | self.mac[dst]),
-            (limits.unlisted_mbps, limits.mbps),
-            (np.zeros(len(t.vm_host)), limits.grant_mbps),
-        )
-        pieces = (np.split(np.concatenate(column)[order], cuts) for column in columns)
-        return [HostLimits(*piece) for piece in zip(*pieces, strict=True)]
+        sender = np.concatenate([np.arange(vms), src])
+        receiver = np.concatenate([np.zeros(vms, np.intp), self.mac_rank[dst] + 1])
+        order = np.argsort(pair_keys(self.senders.rank[sender], receiver))
+        sizes = np.bincount(t.vm_host[sender], minlength=len(t.host_leaf))
+        ids = np.concatenate([self.unlisted, self.unlisted[src] | self.mac[dst]], dtype=np.uint64)
+        row = np.empty_like(order)
+        row[order] = np.arange(len(order))
+        return PairRows(HostRows(ids[order], np.cumsum([0, *sizes])), keys, row[vms:]), order
 
 
 class _Index:

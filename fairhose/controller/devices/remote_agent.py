@@ -1,82 +1,210 @@
-"""The controller's end of an agent's gRPC contract."""
+"""The controller's end of an agent's stream.
+
+An update tells the agent when the next interval begins, and the agent then sends a reading
+unasked. A reading is asked for only where none is due: at the start, after a fault, or when the
+loop has changed its beat.
+
+Each reading outdates the updates that follow an earlier one. So whichever reading came last shows
+all that the host holds, or can come to hold by an update that is still on its way.
+"""
 
 import asyncio
+import math
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
-import numpy as np
 
 from fairhose.errors import UnavailableError
-from fairhose.proto.agent import Ids, Reading, Receipt, Update, packed_update, unpacked_reading
+from fairhose.proto import agent_messages as messages
+from fairhose.proto.agent import Ids, Reading, Receipt, Update
 from fairhose.proto.transport import Tls, connect
 from fairhose.proto.v1 import agent_pb2 as pb
 from fairhose.proto.v1 import agent_pb2_grpc as rpc
 
-T = TypeVar("T")
-_REWATCH_S = 0.2
+SILENT = "does not answer"
+
+# Parts of an interval
+_SOON = 0.03  # a reading that is due within this is waited for
+_RECENT = 0.8  # one that came before it was wanted, or after its deadline, serves for this long
+_EXPIRE_EVERY_S = 0.1
 
 
 class RemoteAgent:
-    """All agents' calls share one asyncio thread. gRPC's own futures would start a thread for
-    each call, which costs three times as much."""
+    """No method blocks. A stream that has ended is opened again by the next call."""
 
     def __init__(self, target: str, tls: Tls | None = None) -> None:
         async def opened() -> Any:
-            return connect(target, tls, api=grpc.aio)
+            return connect(target, tls, api=grpc.aio, streaming=True)
 
-        self.channel = _in_background(opened()).result()
-        self.stub = rpc.AgentStub(self.channel)
-        self._watching: Future[None] | None = None
+        self._thread = _shared_thread()
+        self._channel = asyncio.run_coroutine_threadsafe(opened(), self._thread.loop).result()
+        self._stream: _OpenStream | None = None
+        self._take: Callable[[Ids], None] = lambda _: None
+        self._interval_s = 0.0
+        self._next_read_s = -math.inf
+
+    def watch(self, take: Callable[[Ids], None], interval_s: float) -> None:
+        self._take, self._interval_s = take, interval_s
 
     def read(self, timeout_s: float) -> Future[Reading]:
-        request = pb.ReadShapersRequest()
-        return _in_background(_answer(self.stub.ReadShapers, request, timeout_s, unpacked_reading))
+        now_s = time.monotonic()
+        self._next_read_s = now_s + self._interval_s
+        return self._thread.call(self._read, now_s, now_s + timeout_s)
 
     def apply(self, update: Update, timeout_s: float) -> Future[Receipt]:
-        request = packed_update(update)
-        return _in_background(_answer(self.stub.SetShapers, request, timeout_s, _receipt))
-
-    def watch(self, take: Callable[[Ids], None]) -> None:
-        async def watching() -> None:
-            while True:
-                with suppress(grpc.aio.AioRpcError, ValueError):  # reading reports the fault
-                    call = self.stub.WatchPairs(pb.WatchPairsRequest(), wait_for_ready=True)
-                    async for notice in call:
-                        take(np.frombuffer(notice.ids, "<u8"))
-                await asyncio.sleep(_REWATCH_S)
-
-        self._watching = _in_background(watching())
+        return self._thread.call(self._apply, update, time.monotonic() + timeout_s)
 
     def close(self) -> None:
-        if self._watching:
-            self._watching.cancel()
-        _in_background(self.channel.close())
+        asyncio.run_coroutine_threadsafe(self._channel.close(), self._thread.loop)
+
+    def _read(self, answer: Future[Reading], now_s: float, deadline_s: float) -> None:
+        stream = self._open()
+        recent, stream.unread = stream.unread, None
+        if recent and now_s - stream.read_s < _RECENT * self._interval_s:
+            answer.set_result(recent)
+            return
+        stream.readers = [each for each in stream.readers if not each.done()] + [answer]
+        stream.wanted_until_s = deadline_s
+        if not stream.asked and stream.due_s > now_s + _SOON * self._interval_s:
+            stream.asked = True
+            stream.send(pb.ConnectRequest(read_after=stream.readings))
+        stream.due_s = math.inf  # if it does not come, the next call asks
+
+    def _apply(self, answer: Future[Receipt], update: Update, _: float) -> None:
+        stream, read_in_s = self._open(), max(self._next_read_s - time.monotonic(), 0)
+        if update.token == stream.last.token:
+            stream.due_s = self._next_read_s if read_in_s else math.inf
+        stream.updates.append((answer, update.token))
+        stream.send(messages.packed_update(update, read_in_s))
+
+    def _open(self) -> "_OpenStream":
+        if self._stream is None or self._stream.ended:
+            call = rpc.AgentStub(self._channel).Connect()
+            self._stream = _OpenStream(call, lambda ids: self._take(ids))
+        return self._stream
 
 
-def _receipt(reply: pb.SetShapersResponse) -> Receipt:
-    return Receipt(reply.clock_s, list(reply.refused))
+class _OpenStream:
+    """One call, and what is owed on it. Only the shared thread touches it."""
+
+    def __init__(self, call: Any, take: Callable[[Ids], None]) -> None:
+        self.call = call
+        self.take = take
+        self.ended = False
+        self.last, self.readings, self.read_s = messages.NO_READING, 0, -math.inf
+        self.unread: Reading | None = None  # the last, if nobody was waiting for it
+        self.asked = False
+        self.due_s = math.inf  # when the agent will send a reading unasked
+        self.readers: list[Future[Reading]] = []
+        self.wanted_until_s = -math.inf
+        self.updates: deque[tuple[Future[Receipt], int]] = deque()  # with their tokens
+        self._requests: asyncio.Queue[pb.ConnectRequest] = asyncio.Queue()
+        self.send = self._requests.put_nowait
+        self._sending = asyncio.create_task(self._send())
+        self._receiving = asyncio.create_task(self._receive())
+
+    async def _send(self) -> None:
+        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # `_receive` says why
+            while True:
+                await self.call.write(await self._requests.get())
+
+    async def _receive(self) -> None:
+        fault = "agent: ended its stream"
+        try:
+            while (response := await self.call.read()) is not grpc.aio.EOF:
+                self._take_in(response)
+        except grpc.aio.AioRpcError as error:
+            fault = f"agent: {error.code().name.lower()}"
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                fault = "agent: is of another release than the controller; upgrade both"
+        except ValueError as error:
+            fault = f"agent answered nonsense: {error}"
+        finally:
+            self.ended = True
+            self._sending.cancel()
+            self.call.cancel()
+            for reading in self.readers:
+                _fail(reading, fault)
+            for receipt, _ in self.updates:
+                _fail(receipt, fault)
+
+    def _take_in(self, response: pb.ConnectResponse | None) -> None:
+        if response is None:  # gRPC could not parse it
+            raise ValueError("not a message of its contract")
+        match response.WhichOneof("kind"):
+            case "reading":
+                self.last = messages.unpacked_reading(response.reading, self.last)
+                self.readings, self.read_s = self.readings + 1, time.monotonic()
+                self.asked, self.due_s, self.unread = False, math.inf, self.last
+                while self.readers and self.read_s < self.wanted_until_s:
+                    if not (answer := self.readers.pop()).done():
+                        answer.set_result(self.last)
+                        self.unread = None
+            case "receipt":
+                if not self.updates:
+                    raise ValueError("a receipt for no update")
+                (receipt, token), packed = self.updates.popleft(), response.receipt
+                refused = list(packed.refused)
+                overtaken = bool(refused and self.unread) and token != self.last.token
+                if not receipt.done():
+                    receipt.set_result(Receipt(packed.clock_s, refused, overtaken))
+            case "noticed":
+                self.take(messages.unpacked_notices(response.noticed))
 
 
-async def _answer(method: Any, request: object, timeout_s: float, unpack: Callable[[Any], T]) -> T:
-    try:
-        return unpack(await method(request, timeout=timeout_s))
-    except grpc.aio.AioRpcError as error:
-        raise UnavailableError(f"agent: {error.code().name.lower()}") from None
-    except ValueError as error:
-        raise UnavailableError(f"agent answered nonsense: {error}") from None
+class _SharedThread:
+    """Runs every agent's stream. It is woken once for all the calls of a stage."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._calls: deque[tuple[Callable[..., None], Future, object, float]] = deque()
+        self._woken = False
+        self._deadlines: list[tuple[float, Future]] = []
+        threading.Thread(target=self.loop.run_forever, name="agents", daemon=True).start()
+
+    def call(self, start: Callable[..., None], argument: object, deadline_s: float) -> Future:
+        """Runs `start(answer, argument, deadline_s)`. An answer that is late fails."""
+        answer: Future = Future()
+        self._calls.append((start, answer, argument, deadline_s))
+        if not self._woken:
+            self._woken = True
+            self.loop.call_soon_threadsafe(self._start_calls)
+        return answer
+
+    def _start_calls(self) -> None:
+        self._woken = False
+        if self._calls and not self._deadlines:
+            self.loop.call_later(_EXPIRE_EVERY_S, self._expire)
+        while self._calls:
+            start, answer, argument, deadline_s = self._calls.popleft()
+            self._deadlines.append((deadline_s, answer))
+            try:
+                start(answer, argument, deadline_s)
+            except grpc.aio.UsageError:
+                _fail(answer, "agent: the connection is closed")
+
+    def _expire(self) -> None:
+        now_s = time.monotonic()
+        self._deadlines = [each for each in self._deadlines if not each[1].done()]
+        for deadline_s, answer in self._deadlines:
+            if now_s >= deadline_s:
+                _fail(answer, SILENT)
+        if self._deadlines:
+            self.loop.call_later(_EXPIRE_EVERY_S, self._expire)
 
 
-def _in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _event_loop())
+def _fail(answer: Future, fault: str) -> None:
+    if not answer.done():
+        answer.set_exception(UnavailableError(fault))
 
 
 @cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agents", daemon=True).start()
-    return loop
+def _shared_thread() -> _SharedThread:
+    return _SharedThread()

@@ -1,20 +1,21 @@
-"""One host's tc shapers, as the controller sees them through the agent.
+"""The hosts' tc shapers, as the controller sees them through the agents.
 
 Each interval's changes are worked out from that interval's reading, so whatever happened to the
 agent or the shapers in between, they converge.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Protocol
 
 import numpy as np
 
-from fairhose.controller.devices.counters import Counters, Rates
-from fairhose.fabric.keys import find, take
-from fairhose.fabric.topology import Floats
-from fairhose.proto.agent import HostLimits, Ids, Reading, Receipt, Update
+from fairhose.controller.devices.counters import Counters, CounterValues, Growth, Rates, advance
+from fairhose.controller.devices.host_rows import AllLimits, stacked
+from fairhose.fabric.keys import find, merged
+from fairhose.fabric.topology import Flags
+from fairhose.proto.agent import NO_LIMITS, HostLimits, Ids, Reading, Receipt, Update
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,16 @@ class Agent(Protocol):
 
     def apply(self, update: Update, timeout_s: float) -> Future[Receipt]: ...
 
-    def watch(self, take: Callable[[Ids], None]) -> None:
-        """From now on, `take` is called in another thread with the pairs that the host notices."""
+    def watch(self, take: Callable[[Ids], None], interval_s: float) -> None:
+        """From now on it is read once in each interval, and `take` is called in another thread
+        with the pairs that the host notices."""
 
     def close(self) -> None: ...
 
 
 class RemoteShapers:
+    """Those of one host."""
+
     def __init__(self, host: str, target: str, agent: Agent) -> None:
         self.host = host
         self.target = target
@@ -39,43 +43,16 @@ class RemoteShapers:
         # The host's grants are at most the largest of these. Empty until it has first been read.
         self.may_hold: list[HostLimits] = []
         self.fault: str | None = "not read yet"
-        self._sent, self._arrived = Counters(), Counters()
-        self._read_s, self._token = np.nan, 0
+        self.token = 0
+        self.sent, self.arrived = Counters(3), Counters(2)
 
-    def measure(self, reading: Reading) -> tuple[Rates, Floats]:
-        """What passed each shaper, and its limit."""
-        self.installed = limits = reading.limits
-        self.may_hold, self._token = [limits], reading.token
-        return self._sent.advance(limits.ids, reading.counts, reading.clock_s), limits.mbps
-
-    def measure_arrivals(self, reading: Reading) -> tuple[Rates, float]:
-        """What the host's VMs received, and over how many seconds."""
-        ids, since_s, self._read_s = reading.arrival_ids, self._read_s, reading.clock_s
-        self._arrived.restart(ids[~find(self._arrived.ids, ids)[1]], since_s)
-        counts = np.column_stack([reading.arrivals, np.zeros(len(ids), np.int64)])
-        return self._arrived.advance(ids, counts, reading.clock_s), reading.clock_s - since_s
+    def take_in(self, reading: Reading) -> None:
+        self.installed, self.may_hold, self.token = reading.limits, [reading.limits], reading.token
 
     def doubt(self, fault: str) -> None:
         if fault != self.fault:
             log.warning("agent fault", extra={"host": self.host, "fault": fault})
         self.fault, self.installed = fault, None
-
-    def update(self, wanted: HostLimits, lease_s: float, drop_precedence: bool) -> Update:
-        old = self.installed or wanted
-        row = find(old.ids, wanted.ids)
-        new = take(old.mbps, *row, np.nan) != wanted.mbps
-        new |= take(old.grant_mbps, *row, np.nan) != wanted.grant_mbps
-        changed = HostLimits(wanted.ids[new], wanted.mbps[new], wanted.grant_mbps[new])
-        removed = old.ids[~find(wanted.ids, old.ids)[1]]
-        return Update(changed, removed, lease_s, self._token, drop_precedence)
-
-    def no_higher(self, wanted: HostLimits) -> HostLimits:
-        """`wanted`, cut down to what is installed. A new pair has its limit, and no grant."""
-        old = self.installed or wanted
-        row = find(old.ids, wanted.ids)
-        mbps = np.minimum(wanted.mbps, take(old.mbps, *row, np.inf))
-        grant = np.minimum(wanted.grant_mbps, take(old.grant_mbps, *row, 0.0))
-        return HostLimits(wanted.ids, mbps, grant)
 
     def send(self, update: Update, timeout_s: float) -> Future[Receipt]:
         self.may_hold.append(update.changed)
@@ -83,6 +60,70 @@ class RemoteShapers:
 
     def confirm(self, wanted: HostLimits, update: Update, receipt: Receipt) -> None:
         old = self.installed or wanted
-        created = update.changed.ids[~find(old.ids, update.changed.ids)[1]]
-        self._sent.restart(created, receipt.clock_s)
+        if len(old.ids) - len(update.removed) < len(wanted.ids):
+            created = update.changed.ids[~find(old.ids, update.changed.ids)[1]]
+            self.sent.restart(created, receipt.clock_s)
         self.installed, self.may_hold, self.fault = wanted, [wanted], None
+
+    def most_held(self) -> HostLimits:
+        """The most that each pair may have been granted."""
+        if len(self.may_hold) > 1:
+            ids = merged(*(each.ids for each in self.may_hold))
+            grant_mbps, row = np.zeros(len(ids)), ids.searchsorted(stacked(self.may_hold, "ids"))
+            np.maximum.at(grant_mbps, row, stacked(self.may_hold, "grant_mbps"))
+            self.may_hold = [HostLimits(ids, grant_mbps, grant_mbps)]
+        return self.may_hold[0] if self.may_hold else NO_LIMITS
+
+
+def measure(hosts: list[RemoteShapers], readings: list[Reading | None]) -> tuple[Rates, Growth]:
+    """What passed the shapers of the hosts that were read, and what their VMs received."""
+    sent = [CounterValues(r.limits.ids, r.counts, r.clock_s) if r else None for r in readings]
+    arrived = [CounterValues(r.arrival_ids, r.arrivals, r.clock_s) if r else None for r in readings]
+    grown = advance([each.sent for each in hosts], sent)
+    limit_mbps = stacked((r.limits if r else NO_LIMITS for r in readings), "mbps")
+    octets, frames, dropped = grown.counts
+    rates = Rates.of(grown, octets, frames, dropped, limit_mbps)
+    return rates, advance([each.arrived for each in hosts], arrived, from_zero=True)
+
+
+class ShaperChanges:
+    """What takes all hosts from what they have installed to `wanted`.
+
+    With `lower_only`, nothing that is installed rises, and a new pair has its limit but no grant.
+    """
+
+    def __init__(self, hosts: list[RemoteShapers], wanted: AllLimits, lower_only: bool) -> None:
+        self.hosts = hosts
+        old = AllLimits.of([each.installed or NO_LIMITS for each in hosts])
+        match = old.rows.find(wanted.rows)
+        mbps, grant = match.take(old.mbps, np.inf), match.take(old.grant_mbps, 0.0)
+        if lower_only:
+            lower = np.minimum(wanted.mbps, mbps), np.minimum(wanted.grant_mbps, grant)
+            wanted = AllLimits(wanted.rows, *lower)
+        self.wanted = wanted
+        different = (mbps != wanted.mbps) | (grant != wanted.grant_mbps)
+        self.changed = wanted.subset(np.flatnonzero(different))
+        self.removed = old.rows.subset(np.flatnonzero(~wanted.rows.find(old.rows).found))
+
+    @property
+    def changing(self) -> Flags:
+        """By host."""
+        return np.diff(self.changed.rows.starts + self.removed.starts) > 0
+
+    def updates(
+        self, called: Flags, frozen: Flags, lease_s: float, drop_precedence: bool
+    ) -> Iterator[tuple[RemoteShapers, HostLimits, Update]]:
+        """For each host that is `called` and has answered: what it will hold, and its update.
+
+        A `frozen` host keeps the limits that it has, on a new lease.
+        """
+        for host in np.flatnonzero(called).tolist():
+            shapers = self.hosts[host]
+            if shapers.installed is None:
+                continue
+            if frozen[host]:
+                wanted, changed, removed = shapers.installed, NO_LIMITS, NO_LIMITS.ids
+            else:
+                wanted, changed = self.wanted.of_host(host), self.changed.of_host(host)
+                removed = self.removed.ids[self.removed.rows_of(host)]
+            yield shapers, wanted, Update(changed, removed, lease_s, shapers.token, drop_precedence)

@@ -31,7 +31,7 @@ class SimulatedAgent:
             return Future()
         return self._answer(lambda: self._apply(update))
 
-    def watch(self, take: Callable[[Ids], None]) -> None:
+    def watch(self, take: Callable[[Ids], None], interval_s: float) -> None:
         self.notify = take
 
     def close(self) -> None:

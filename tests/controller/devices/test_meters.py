@@ -9,7 +9,7 @@ tenants: {t: {min: 20Mbps, max: 20Mbps, vms: {a: h, b: i}}}
 
 
 def buckets_ms(world):
-    """Of the VM's common meter, and of its pair's."""
+    """Of the VM's common meter, of that for its broadcasts, and of its pair's."""
     meters = sorted(world.switches["h"].meters.items())
     return [round(1e3 * each.burst_kbit / each.kbps) for _, each in meters]
 
@@ -19,14 +19,14 @@ def test_without_shapers_only_a_pair_that_does_not_flood_has_the_long_bucket(tmp
     for mbps, own_ms in [(90, 20), (21, 300), (90, 20)]:
         world.wants = {("a", "b"): mbps}
         world.run(6)
-        assert buckets_ms(world)[1] == own_ms
+        assert buckets_ms(world)[2] == own_ms
     world.start_controller()
     world.run(3)
-    assert buckets_ms(world)[1] == 20
+    assert buckets_ms(world)[2] == 20
 
 
 def test_behind_shapers_every_meter_has_it(tmp_path):
     world = World(tmp_path, FABRIC)
     world.wants = {("a", "b"): 90}
     world.run(6)
-    assert buckets_ms(world) == [300, 300]
+    assert buckets_ms(world) == [300, 300, 300]
