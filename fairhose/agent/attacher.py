@@ -24,7 +24,8 @@ class Attacher:
 
     def reconfigure(self, local: LocalVms) -> None:
         self.local = local
-        self._detach_unwanted(self._bridge(), self._device_names(self._bridge()))
+        bridge = self._bridge()
+        self._detach_unwanted(bridge, self._device_names(bridge))  # while the marker knows them
         self.shapers.reconfigure(local.by_port)
         self.look()
 
@@ -45,8 +46,7 @@ class Attacher:
 
     def is_intact(self) -> bool:
         """A quick check, for changes that the kernel reports as no change of a device."""
-        attached = self.shapers.attached.values()
-        return not self.shapers.faults and all(map(self.shapers.marker.is_attached, attached))
+        return not self.shapers.faults and all(map(self.shapers.is_intact, self.shapers.attached))
 
     def clear(self) -> None:
         """Removes all that is the agent's, and leaves each VM's own device on the bridge."""
@@ -89,7 +89,7 @@ class Attacher:
         indices = present[name], *(present.get(each, 0) for each in own[:3])
         attachment = Attachment(*indices)
         prepared = self._prepared.get(vm.port) == (attachment, vm.mtu)
-        if not (prepared and relayed == bool(attachment.relay) and self._is_hooked(attachment)):
+        if not (prepared and relayed == bool(attachment.relay) and self.shapers.is_intact(vm.port)):
             attachment = devices.prepare(vm, name, relayed)
             self.shapers.attach(vm.port, attachment)
             self._prepared[vm.port] = attachment, vm.mtu
@@ -101,9 +101,6 @@ class Attacher:
             if foreign and other.requested and other.number == vm.port:
                 raise UnavailableError(f"{other.name} has its port, {vm.port}")
         bridge.put(own.port if relayed else name, vm.port, name)
-
-    def _is_hooked(self, attachment: Attachment) -> bool:
-        return self.shapers.marker.is_attached(attachment)
 
     def _detach_unwanted(self, bridge: Bridge | None, names: dict[int, str]) -> None:
         """Cleans up after the VMs whose device has gone, or that have left the fabric file."""

@@ -12,7 +12,9 @@ A table is an array of CLASS, sorted by MAC. The parent and the last two are its
 import numpy as np
 from numpy.typing import NDArray
 
+from fairhose.agent.pool import NUMBERS
 from fairhose.agent.vms import Vm
+from fairhose.fabric.broadcast import HEADROOM_PART, LEAST_BROADCAST_MBPS
 from fairhose.fabric.keys import find
 from fairhose.fabric.topology import Floats
 from fairhose.proto.agent import MAC_BITS, UNLISTED, HostLimits, Ids
@@ -23,17 +25,14 @@ Classes = NDArray[np.void]
 NONE: Classes = np.empty(0, CLASS)
 PARENT, OTHER, BROADCAST = MAC_BITS - 2, MAC_BITS - 1, MAC_BITS  # in place of a MAC
 PARENT_NUMBER = 1
-MOST_PAIRS = 65_000
 LEAST_MBPS = 0.008
 
 # A queue that has stood for a second is this long.
 QUEUE_S, LEAST_QUEUE_PACKETS = 0.005, 4
 
-_FIRST_NUMBER = 0x10
-# HTB keeps a class waiting for as long as its last frame takes at its old rate. Beyond this
-# time, TCP would time out.
-_LONGEST_INHERITED_S = 0.2
-_BROADCAST_PART = 0.05  # of a minimum: what all copies of its VM's broadcasts may always take
+# HTB keeps a class waiting for as long as its last frame takes at its old rate. A new pair takes
+# over no class that TCP would time out in, and a pair whose limit rises leaves a very slow one.
+_LONGEST_INHERITED_S, _LONGEST_WAIT_S = 0.21, 1.0
 _LEAST_OFFLOADED_MBPS = 100.0
 _LARGEST_OFFLOADED_BYTES = 80_000  # 64 kB, with the headers of its frames
 
@@ -43,26 +42,52 @@ def pairs_of(classes: Classes) -> Classes:
     return classes[:-3]
 
 
-def updated(before: Classes, vm: Vm, changed: HostLimits, removed: Ids) -> tuple[Classes, int]:
-    """The classes after this VM's part of an update, and how many new pairs found no room."""
-    rows = pairs_of(before) if len(before) else _rows((UNLISTED, _FIRST_NUMBER, 0, LEAST_MBPS))
-    rows = rows[~np.isin(rows["mac"], removed & MAC_BITS) | (rows["mac"] == UNLISTED)]
-    macs, common_mbps = changed.ids & MAC_BITS, rows["limit_mbps"][0]
-    unknown = macs[~find(rows["mac"], macs)[1] & (macs < PARENT)]
-    new = np.zeros(min(len(unknown), MOST_PAIRS + 1 - len(rows)), CLASS)
-    if len(new):
-        *numbers, spare = _free_numbers(before, rows, len(new) + 1)
-        new["mac"], new["number"] = unknown[: len(new)], numbers
-        # The first new pair's packets wait in the common class. The pair takes that class
-        # over, so that later ones cannot overtake them. If it is too slow, they are dropped.
-        if vm.frame_bytes * 8e-6 / common_mbps <= _LONGEST_INHERITED_S * 1.01:
-            new["number"][0], spare = rows["number"][0], numbers[0]
-        rows["number"][0] = spare
-        rows = np.insert(rows, rows["mac"].searchsorted(new["mac"]), new)
+def first(vm: Vm) -> Classes:
+    """Of a VM that has had no limits."""
+    return _completed(_rows((UNLISTED, NUMBERS[0], 0, LEAST_MBPS)), vm, vm.max_mbps, False)
+
+
+def spares(numbers: Ids) -> Classes:
+    rows = np.zeros(len(numbers), CLASS)
+    rows["number"], rows["limit_mbps"] = numbers, 1
+    return rows
+
+
+def updated(
+    before: Classes, vm: Vm, changed: HostLimits, removed: Ids, spare: Ids, coloured: bool
+) -> tuple[Classes, int]:
+    """The classes after this VM's part of an update, and how many more `spare` ones it needs.
+
+    Without those, the last of the new pairs stay in the common class.
+    """
+    rows = pairs_of(before)
+    kept = ~find(removed & MAC_BITS, rows["mac"])[1] | (rows["mac"] == UNLISTED)
+    rows, free = rows[kept], np.concatenate([rows["number"][~kept], spare])
+
+    macs = changed.ids & MAC_BITS
+    limit_mbps = np.minimum(changed.mbps, vm.max_mbps)
+    row, found = find(rows["mac"], macs)
+    new, was_mbps = macs[~found & (macs < PARENT)], rows["limit_mbps"][row]
+    stalled = found & (frame_s(was_mbps, vm) > _LONGEST_WAIT_S) & (limit_mbps > 2 * was_mbps)
+    moving = row[stalled]
+    # The first new pair's packets wait in the common class. The pair takes that class over, so
+    # that later ones cannot overtake them. If it is too slow, they are dropped.
+    inherited = frame_s(rows["limit_mbps"][0], vm) <= _LONGEST_INHERITED_S
+    if len(new) and not inherited:
+        moving = np.union1d(moving, [0])
+    lacking = max(len(new) + len(moving) - len(free), 0)
+
+    added = spares(free[: len(new)])
+    added["mac"], free = new[: len(added)], free[len(added) :]
+    rows["number"][moving[: len(free)]] = free[: len(moving)]
+    if len(added) and inherited:
+        rows["number"][0], added["number"][0] = added["number"][0], rows["number"][0]
+    rows = np.insert(rows, rows["mac"].searchsorted(added["mac"]), added)
+
     row, found = find(rows["mac"], macs)
     rows["grant_mbps"][row[found]] = (changed.grant_mbps * (macs != UNLISTED))[found]
-    rows["limit_mbps"][row[found]] = np.minimum(changed.mbps[found], vm.max_mbps)
-    return _completed(rows, vm, vm.max_mbps), len(unknown) - len(new)
+    rows["limit_mbps"][row[found]] = limit_mbps[found]
+    return _completed(rows, vm, vm.max_mbps, coloured), lacking
 
 
 def without_lease(classes: Classes, vm: Vm, coloured: bool) -> Classes:
@@ -76,7 +101,11 @@ def without_lease(classes: Classes, vm: Vm, coloured: bool) -> Classes:
     rows = _within_minimum(pairs_of(classes), vm)
     common_mbps = vm.min_mbps if coloured else rows["limit_mbps"][0]
     rows["limit_mbps"] = np.maximum(rows["grant_mbps"], common_mbps)
-    return _completed(rows, vm, max(vm.min_mbps, common_mbps))
+    return _completed(rows, vm, max(vm.min_mbps, common_mbps), coloured)
+
+
+def frame_s(mbps: Floats, vm: Vm) -> Floats:
+    return vm.frame_bytes * 8e-6 / np.maximum(mbps, LEAST_MBPS)
 
 
 def short_queue_bytes(classes: Classes, vm: Vm) -> Floats:
@@ -95,15 +124,6 @@ def _rows(*rows: tuple[int, int, float, float]) -> Classes:
     return np.array(list(rows), CLASS)
 
 
-def _free_numbers(before: Classes, kept: Classes, count: int) -> list[int]:
-    """Those of removed pairs come first, since changing a class is quicker than replacing it."""
-    unused = np.ones(_FIRST_NUMBER + MOST_PAIRS + 2, bool)
-    unused[:_FIRST_NUMBER] = unused[kept["number"]] = False
-    left = before["number"][unused[before["number"]]]
-    unused[left] = False
-    return [*left[:count].tolist(), *np.flatnonzero(unused)[: max(count - len(left), 0)].tolist()]
-
-
 def _within_minimum(rows: Classes, vm: Vm) -> Classes:
     """Whatever a controller asks, a VM's grants add up to at most its minimum."""
     rows, granted_mbps = rows.copy(), rows["grant_mbps"].sum()
@@ -112,12 +132,13 @@ def _within_minimum(rows: Classes, vm: Vm) -> Classes:
     return rows
 
 
-def _completed(rows: Classes, vm: Vm, parent_mbps: float) -> Classes:
-    """All copies of a broadcast together may take what a new pair may."""
+def _completed(rows: Classes, vm: Vm, parent_mbps: float, coloured: bool) -> Classes:
+    """No plan has room for broadcasts. Unless they can borrow, they keep to the headroom."""
     common_mbps = rows["limit_mbps"][0]
+    broadcast_mbps = max(common_mbps * coloured, HEADROOM_PART * vm.min_mbps) / vm.copies
     last = _rows(
         (PARENT, PARENT_NUMBER, parent_mbps, parent_mbps),
         (OTHER, 2, 0, vm.min_mbps or common_mbps),
-        (BROADCAST, 3, 0, max(common_mbps, _BROADCAST_PART * vm.min_mbps) / vm.copies),
+        (BROADCAST, 3, 0, max(broadcast_mbps, LEAST_BROADCAST_MBPS)),
     )
     return np.concatenate([_within_minimum(rows, vm), last])

@@ -81,6 +81,7 @@ def run_agent(
     while True:
         watch.wait(_WAKE_S)
         shapers.enforce_lease()
+        shapers.make_classes()
         if not signals:
             continue
         if signals.popleft() != signal.SIGHUP:
@@ -91,6 +92,6 @@ def run_agent(
             refuse_renumbering(fabric, edited, str(path))
             watch.attacher.reconfigure(vms_of(edited, host))
             fabric = edited
-            log.info("fabric reloaded", extra={"vms": len(shapers.vms)})
+            log.info("fabric reloaded", extra={"vms": len(watch.attacher.local.by_port)})
         except InputError as error:
             log.error("reload refused; the old fabric stays", extra={"error": str(error)})

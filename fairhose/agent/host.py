@@ -5,61 +5,64 @@ import math
 import secrets
 import threading
 import time
-from socket import if_indextoname
 
 import numpy as np
 
-from fairhose.agent import classes, htb
-from fairhose.agent.classes import NONE, Classes, pairs_of
+from fairhose.agent.classes import NONE, pairs_of, without_lease
 from fairhose.agent.devices import Attachment
 from fairhose.agent.marker import Marker
-from fairhose.agent.programs import batch
+from fairhose.agent.pool import NUMBERS
+from fairhose.agent.shaper import VmShaper
 from fairhose.agent.vms import Vm
-from fairhose.errors import UnavailableError
-from fairhose.fabric.keys import find
 from fairhose.proto.agent import HostLimits, Ids, Reading, Receipt, Update
 
 log = logging.getLogger(__name__)
 
 _FIRST_LEASE_S = 2.5  # for limits that were there before the agent started
-_AUDITED_CLASSES = 1000  # at a time
+_MAKING_PART = 0.02  # of its lease: the time that an update may spend on making classes
+_MAKING_S = 0.04  # between updates, at a time
 
 
 class HostShapers:
-    """Limits nothing until a controller asks. A VM keeps its limits while its device is away."""
+    """Limits nothing until a controller asks. Any thread may call it."""
 
     def __init__(self, vms: dict[int, Vm]) -> None:
-        self.vms = vms
-        self.marker = Marker()
-        self.attached = self.marker.attachments()  # by port. Replaced whole, never changed.
+        self.marker = marker = Marker()
+        self.attached = marker.attachments()  # by port. Replaced whole, never changed.
         self.faults: list[str] = []  # why devices that are there cannot be attached
         self.lease_ends_s = time.monotonic() + _FIRST_LEASE_S
         self._lock = threading.Lock()
         self._token = secrets.randbits(63)
-        self._coloured, self._leased = self.marker.coloured, True
-        self._classes = self.marker.classes()  # by port, of the VMs that a controller has seen
-        self._current: set[int] = set()  # ports whose classes only a change would alter
+        self._coloured, self._leased = marker.coloured, True
+        self._current: set[int] = set()  # ports whose classes only a changed pair would alter
         self._limits: HostLimits | None = None  # all classes as one table, once it has been read
-        self._audited = 0, 0  # a port, and how many of its classes
-        self._forget_removed()
+        self._audits = 0
+        left = marker.classes()
+        self._shapers = {p: VmShaper(vm, marker, left.pop(p, NONE)) for p, vm in vms.items()}
+        for port, table in left.items():
+            marker.remove_classes(port, table)
+        for shaper in self._shapers.values():  # the fabric file may have changed meanwhile
+            marker.set_classes(shaper.vm, shaper.classes)
+        for port in self.attached.keys() & vms.keys():
+            self._shapers[port].use(self.attached[port].shaper)
 
     def reconfigure(self, vms: dict[int, Vm]) -> None:
         with self._lock:
-            before, self.vms = self.vms, vms
-            self._forget_removed()
-            for port, table in self._classes.items():
-                if vms[port] != before[port]:
-                    self._current.discard(port)
-                    self._write_classes(port, table)
-                    self.marker.set_classes(vms[port], table)
+            for port in self._shapers.keys() - vms.keys():
+                self.marker.remove_classes(port, self._shapers.pop(port).classes)
+            for port, vm in vms.items():
+                self._shapers.setdefault(port, VmShaper(vm, self.marker)).reconfigure(vm)
+            self._current, self._limits = set(), None
             self._describe_vms()
 
     def attach(self, port: int, attachment: Attachment) -> None:
         """The classes come first, so that the VM's first packet already meets its limits."""
+        shaper = self._shapers[port]
+        whole = shaper.device == attachment.shaper and not shaper.refusal
+        refusal = "" if whole else shaper.build_qdisc(attachment.shaper)
         with self._lock:
+            shaper.use(attachment.shaper, refusal)
             self.attached = self.attached | {port: attachment}
-            if error := self._write_classes(port, self._classes.get(port, NONE)):
-                raise UnavailableError(error)
             self._describe_vms()
             self.marker.attach(attachment)
 
@@ -67,7 +70,13 @@ class HostShapers:
         with self._lock:
             self.marker.detach(self.attached[port])
             self.attached = {p: each for p, each in self.attached.items() if p != port}
+            if port in self._shapers:
+                self._shapers[port].use(0)
             self._describe_vms()
+
+    def is_intact(self, port: int) -> bool:
+        """Whether an attached VM still has its classifiers, and was refused no class."""
+        return not self._shapers[port].refusal and self.marker.is_attached(self.attached[port])
 
     def read(self) -> Reading:
         with self._lock:
@@ -77,108 +86,74 @@ class HostShapers:
             return Reading(time.monotonic(), limits, counts, *arrivals, self._token)
 
     def apply(self, update: Update) -> Receipt:
-        new, removed = update.changed, np.sort(update.removed)
+        """Of very many new pairs, some may have to wait. The next reading then lacks them."""
+        new, removed, coloured = update.changed, np.sort(update.removed), update.drop_precedence
+        named = set(np.unique(np.concatenate([new.ids, removed]) >> 48).tolist())
         with self._lock:
             if update.token != self._token:
                 return Receipt(time.monotonic(), ["the request follows an outdated reading"])
-            named = set(np.unique(np.concatenate([new.ids, removed]) >> 48).tolist())
-            refused = [f"no VM of this host is on port {p}" for p in named - self.vms.keys()]
-            described = self._classes.keys() == self.vms.keys() and self._leased
-            for port in self.vms.keys() - (self._current - named):
-                vm, part = self.vms[port], _rows_of(port, new.ids)
+            if coloured != self._coloured:
+                self._current = set()
+            until_s = time.monotonic() + min(_MAKING_PART * update.lease_s, 2 * _MAKING_S)
+            for port in self._shapers.keys() - (self._current - named):
+                part, gone = _rows_of(port, new.ids), removed[_rows_of(port, removed)]
                 changed = HostLimits(new.ids[part], new.mbps[part], new.grant_mbps[part])
-                after, left_out = classes.updated(
-                    self._classes.get(port, NONE), vm, changed, removed[_rows_of(port, removed)]
-                )
-                if left_out:
-                    refused.append(f"port {port} has the most pairs it can, {classes.MOST_PAIRS}")
-                if error := self._install(vm, after):
-                    refused.append(f"the shapers of port {port}: {error}")
-            self._current = set(self.vms)
-            if not described or update.drop_precedence != self._coloured:
-                self._coloured, self._leased = update.drop_precedence, True
+                self._shapers[port].update(changed, gone, coloured, until_s)
+                self._limits = None
+            if self._current != self._shapers.keys() or not self._shapers:
+                self._current, self._coloured, self._leased = set(self._shapers), coloured, True
                 self._describe_vms()
             self.lease_ends_s = time.monotonic() + update.lease_s
-            return Receipt(time.monotonic(), (refused + self.faults)[:20])
+            return Receipt(time.monotonic(), self._refusals(named)[:20])
 
     def enforce_lease(self) -> None:
         with self._lock:
             if time.monotonic() < self.lease_ends_s:
                 return
-            if self._classes and self._leased:
+            limited = [shaper for shaper in self._shapers.values() if len(shaper.classes)]
+            if limited:
                 log.warning("lease ended: VMs held to their minimums")
-            for port, table in list(self._classes.items()):
-                vm = self.vms[port]
-                self._install(vm, classes.without_lease(table, vm, self._coloured))
-            self.lease_ends_s, self._leased, self._current = math.inf, False, set()
+            for shaper in limited:
+                shaper.install(without_lease(shaper.classes, shaper.vm, self._coloured))
+            self.lease_ends_s, self._leased = math.inf, False
+            self._current, self._limits = set(), None
             self._describe_vms()
 
-    def audit(self) -> None:
-        """Writes some classes again, in turn. That undoes whatever was done to them, and is
-        quicker than reading them. A class that is as it should be does not notice.
-        """
+    def make_classes(self) -> None:
+        """Goes on for a moment with those that the last update lacked, for the next one."""
         with self._lock:
-            (port, done), ports = self._audited, sorted(self._classes.keys() & self.attached.keys())
-            if port not in ports or done >= len(self._classes[port]):
-                port, done = next((each for each in ports if each > port), min(ports, default=0)), 0
-            self._audited = port, done + _AUDITED_CLASSES
-            if port:
-                self._write_classes(port, self._classes[port][done : done + _AUDITED_CLASSES])
+            until_s = time.monotonic() + _MAKING_S
+            for shaper in self._shapers.values():
+                shaper.grow(until_s)
+
+    def audit(self) -> None:
+        """Of one VM, in turn."""
+        with self._lock:
+            if shapers := list(self._shapers.values()):
+                self._audits += shapers[self._audits % len(shapers)].audit()
+
+    def _refusals(self, named: set[int]) -> list[str]:
+        refused = [f"no VM of this host is on port {p}" for p in named - self._shapers.keys()]
+        for port, shaper in self._shapers.items():
+            if shaper.refusal:
+                refused.append(f"the shapers of port {port}: {shaper.refusal}")
+            if shaper.pool.lacking and shaper.pool.size == len(NUMBERS):
+                refused.append(f"port {port} has the most classes that it can, {len(NUMBERS)}")
+        return refused + self.faults
 
     def _all_limits(self) -> HostLimits:
-        ports = sorted(self._classes)
-        tables = [pairs_of(self._classes[port]) for port in ports]
+        ports = sorted(self._shapers)
+        tables = [pairs_of(self._shapers[port].classes) for port in ports]
         rows = np.concatenate([NONE, *tables])
         senders = np.repeat(np.array(ports, np.uint64), [len(table) for table in tables])
         limits, grants = (rows[name].copy() for name in ("limit_mbps", "grant_mbps"))
         return HostLimits(senders << 48 | rows["mac"], limits, grants)
 
-    def _forget_removed(self) -> None:
-        for port in self._classes.keys() - self.vms.keys():
-            table, self._limits = self._classes.pop(port), None
-            self._current.discard(port)
-            self.marker.remove_pairs(port, table["mac"])
-            self.marker.remove_queues(port, table["number"])
-
     def _describe_vms(self) -> None:
-        attached = {port: each for port, each in self.attached.items() if port in self.vms}
-        self.marker.set_vms(self.vms, attached, self._classes.keys(), self._coloured, self._leased)
-
-    def _install(self, vm: Vm, after: Classes) -> str:
-        """The marker only ever names a class that exists. Returns the kernel's first error."""
-        port, before = vm.port, self._classes.get(vm.port, NONE)
-        row, known = find(before["mac"], after["mac"])
-        changed = after[~known | (after != before[row])] if len(before) else after
-        gone = before["mac"][~find(after["mac"], before["mac"])[1]]
-        if not (len(changed) or len(gone)):
-            return ""
-        created, vacated = (
-            one["number"][~np.isin(one["number"], other["number"], kind="table")]
-            for one, other in ((after, before), (before, after))
-        )
-        self._classes[port], self._limits = after, None
-        self.marker.remove_pairs(port, gone)
-        self.marker.add_counters(port, after["mac"][~known], created)
-        error = self._write_classes(port, changed)
-        self.marker.set_classes(vm, changed)
-        self.marker.remove_queues(port, vacated)
-        if port in self.attached:  # this fails only for a class that has gone already
-            htb.delete_classes(self.attached[port].shaper, vacated)
-        return error
-
-    def _write_classes(self, port: int, rows: Classes) -> str:
-        """If the kernel refuses these, the VM's qdisc is new or broken, and is written whole."""
-        if port not in self.attached:
-            return ""
-        shaper, vm = self.attached[port].shaper, self.vms[port]
-        if not htb.set_classes(shaper, rows, vm):
-            return ""
-        try:
-            root = f"dev {if_indextoname(shaper)}"
-            batch("tc", [f"qdisc del {root} root", f"qdisc add {root} {htb.QDISC}"], check=False)
-        except (OSError, UnavailableError) as error:
-            return str(error)
-        return htb.set_classes(shaper, self._classes[port], vm)
+        vms = {port: shaper.vm for port, shaper in self._shapers.items()}
+        attached = {port: each for port, each in self.attached.items() if port in vms}
+        limited = {port for port, shaper in self._shapers.items() if len(shaper.classes)}
+        self.marker.set_vms(vms, attached, limited, self._coloured, self._leased)
 
 
 def _rows_of(port: int, ids: Ids) -> slice:

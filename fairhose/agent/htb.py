@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.agent.classes import LEAST_MBPS, PARENT_NUMBER, Classes, largest_packet_bytes
+from fairhose.agent.programs import batch
 from fairhose.agent.vms import Vm
+from fairhose.errors import UnavailableError
 from fairhose.formats.units import TUNNEL_BYTES
 
-QDISC = "root handle 1: htb"  # in tc's words
-
-_QDISC = 1 << 16  # its handle, as it stands in the id of a class
+_QDISC = 1 << 16  # the handle of HTB, as it stands in the id of a class
 _BURST_S = 0.002
 _TICK_S = 64e-9
 _BATCH = 1024  # messages; a socket's default buffer holds that many
 
-_NEW_CLASS, _DELETE_CLASS = 40, 41  # RTM_NEWTCLASS, RTM_DELTCLASS
+_NEW_CLASS = 40  # RTM_NEWTCLASS
 _REQUEST, _CREATE = 0x1, 0x400
 _ETHERNET = 1
 
@@ -27,8 +27,8 @@ _HEAD = [
     *(("bytes", "u4"), ("type", "u2"), ("flags", "u2"), ("unused", "V12")),
     *(("device", "u4"), ("handle", "u4"), ("parent", "u4"), ("info", "u4")),
 ]
-_RATE = [("cell_log", "u1"), ("link_layer", "u1"), ("overhead", "u2"), ("unused", "V8")]
-_DELETE = np.dtype(_HEAD)
+_RATE = [("cell_log", "u1"), ("link_layer", "u1"), ("overhead", "u2"), ("unused", "V4")]
+_RATE.append(("bytes_per_s", "u4"))  # the kernel takes the larger of this and the 64-bit one
 _SET = np.dtype(
     [
         *_HEAD,
@@ -48,11 +48,25 @@ _TAGS = {
 }
 
 
+def renew_qdisc(device: int) -> str:
+    """Gives the device with that index an HTB qdisc without classes. Returns any error."""
+    try:
+        root = f"dev {socket.if_indextoname(device)} root"
+        batch("tc", [f"qdisc del {root}"], check=False)  # if it has one
+        batch("tc", [f"qdisc add {root} handle 1: htb"])
+    except (OSError, UnavailableError) as error:
+        return str(error)
+    return ""
+
+
 def set_classes(device: int, classes: Classes, vm: Vm) -> str:
     """Creates or changes these classes of the device with that index. Returns the first error."""
     classes = classes[np.argsort(classes["number"] != PARENT_NUMBER, kind="stable")]
     leaf = classes["number"] != PARENT_NUMBER
-    messages = _messages(_SET, _NEW_CLASS, _REQUEST | _CREATE, device, classes["number"])
+    messages = np.zeros(len(classes), _SET)
+    messages["bytes"], messages["type"] = _SET.itemsize, _NEW_CLASS
+    messages["flags"], messages["device"] = _REQUEST | _CREATE, device
+    messages["handle"] = _QDISC | classes["number"]
     messages["parent"] = _QDISC | PARENT_NUMBER * leaf
     messages["kind"], messages["quantum"] = b"htb", largest_packet_bytes(classes, vm)
     for name, tag in _TAGS.items():
@@ -63,20 +77,9 @@ def set_classes(device: int, classes: Classes, vm: Vm) -> str:
     least_bytes = np.maximum(rate * vm.green_burst_s * leaf, 2 * vm.frame_bytes)
     for name, bytes_per_s in (("rate", rate), ("ceil", ceil)):
         messages[name]["link_layer"], messages[name]["overhead"] = _ETHERNET, TUNNEL_BYTES
-        messages[f"{name}_bytes_per_s"] = bytes_per_s
+        messages[name]["bytes_per_s"], messages[f"{name}_bytes_per_s"] = 1, bytes_per_s
         messages[f"{name}_ticks"] = np.maximum(least_bytes / bytes_per_s, _BURST_S) / _TICK_S
     return _send(messages)
-
-
-def delete_classes(device: int, numbers: NDArray[np.uint64]) -> str:
-    return _send(_messages(_DELETE, _DELETE_CLASS, _REQUEST, device, numbers))
-
-
-def _messages(layout: np.dtype, kind: int, flags: int, device: int, numbers: NDArray) -> NDArray:
-    messages = np.zeros(len(numbers), layout)
-    messages["bytes"], messages["type"], messages["flags"] = layout.itemsize, kind, flags
-    messages["device"], messages["handle"] = device, _QDISC | numbers
-    return messages
 
 
 def _send(messages: NDArray) -> str:

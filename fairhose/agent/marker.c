@@ -27,8 +27,10 @@
 /* A burst may queue. A queue that has stood for this long is held to its short length. */
 #define STANDING_NS (1000 * MS)
 #define RECOVERY 8 /* the time that it is empty counts against that, this many times over */
-/* A queue that nothing has left for this long was emptied from outside. */
-#define STUCK_NS (2000 * MS)
+/* A queue was emptied from outside if nothing has left it for longer than a frame takes in the
+ * slowest class.
+ */
+#define STUCK_NS_PER_BYTE (4 * MS / 3)
 /* A pair is noticed again once the cause has been absent for this long. */
 #define QUIET_NS (250 * MS)
 
@@ -173,10 +175,11 @@ INLINE void notice(u64 id, u64 cause, u64 limit_mbps, u64 now_ns)
 /* The longest that the queue may be now. It shrinks while the queue stands, so that a message
  * loses no packet and a greedy sender keeps little delay.
  */
-INLINE u64 queue_limit(u64 short_bytes, u64 burst_bytes, struct queue *queue, u64 now_ns)
+INLINE u64 queue_limit(const struct vm *vm, const struct pair *pair, struct queue *queue, u64 now_ns)
 {
+	u64 short_bytes = vm->queue_scale * pair->short_queue_bytes;
 	now_ns = MAX(now_ns, MAX(queue->arrival_ns, queue->moved_ns)); /* on another processor */
-	if (now_ns - queue->moved_ns > STUCK_NS)
+	if (now_ns - queue->moved_ns > vm->frame_bytes * STUCK_NS_PER_BYTE)
 		queue->left = queue->entered;
 	s64 standing_ns = queue->standing_ns;
 	if (queue->entered == queue->left) {
@@ -188,7 +191,7 @@ INLINE u64 queue_limit(u64 short_bytes, u64 burst_bytes, struct queue *queue, u6
 	standing_ns = standing_ns < 0 ? 0 : standing_ns > STANDING_NS ? STANDING_NS : standing_ns;
 	queue->arrival_ns = now_ns;
 	queue->standing_ns = standing_ns;
-	u64 room = burst_bytes > short_bytes ? burst_bytes - short_bytes : 0;
+	u64 room = MAX(pair->burst_queue_bytes, short_bytes) - short_bytes;
 	return short_bytes + room * (STANDING_NS - standing_ns) / STANDING_NS;
 }
 
@@ -247,10 +250,10 @@ CLASSIFIER int before_shaper(struct __sk_buff *skb)
 	if (!queue)
 		return TC_ACT_SHOT;
 	struct size size = size_of(skb);
-	u64 now_ns = clock_ns(), short_bytes = vm->queue_scale * pair->short_queue_bytes;
+	u64 now_ns = clock_ns();
 
 	spin_lock(&vm_state->lock);
-	u64 limit = queue_limit(short_bytes, pair->burst_queue_bytes, queue, now_ns);
+	u64 limit = queue_limit(vm, pair, queue, now_ns);
 	u64 queued = queue->entered - queue->left, filler_bytes = 0;
 	int fits = !queued || queued + size.bytes <= limit;
 	if (fits) {

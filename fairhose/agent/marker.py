@@ -158,7 +158,7 @@ class Marker:
             if np.isin([UNLISTED, PARENT, OTHER, BROADCAST], table["mac"].astype(int)).all():
                 tables[port] = table
             else:
-                self.remove_pairs(port, table["mac"])
+                self.remove_classes(port, table)
         return tables
 
     def add_counters(self, port: int, macs: Ids, numbers: Ids) -> None:
@@ -179,6 +179,10 @@ class Marker:
 
     def remove_queues(self, port: int, numbers: Ids) -> None:
         self._queues.delete(_ids(port, numbers))
+
+    def remove_classes(self, port: int, classes: Classes) -> None:
+        self.remove_pairs(port, classes["mac"])
+        self.remove_queues(port, classes["number"])
 
     def counts(self, ids: Ids) -> NDArray[np.int64]:
         """Rows of sent bytes, sent packets and dropped packets, of pairs that have been set."""

@@ -90,6 +90,18 @@ def packets() -> None:
     run()
 
 
+def host(
+    only: Annotated[
+        Literal["limits", "speed", "link", "pairs"] | None,
+        Option(help="Run one part. All four take about eight minutes."),
+    ] = None,
+) -> None:
+    """Measure the agent at gigabits, on this machine's own kernel. Needs root."""
+    from fairhose.benchmarks.host.run import run
+
+    run(only)
+
+
 def grants(
     intervals: Annotated[int, option("N", "Simulate this many intervals.", min=1)] = 1_000_000,
     seed: Seed = 0,

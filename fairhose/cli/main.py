@@ -78,7 +78,7 @@ _GROUPS = {
     "bench": _group(
         "Measure speed and quality beside peers.",
         *(bench.allocate, bench.scale, bench.grpc, bench.server, bench.delay),
-        *(bench.isolation, bench.packets, bench.grants, bench.loop, bench.routing),
+        *(bench.isolation, bench.packets, bench.host, bench.grants, bench.loop, bench.routing),
         *(bench.simulator, bench.guarantees, bench.forecast),
     ),
 }
