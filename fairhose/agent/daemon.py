@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fairhose.agent.attacher import Attacher
 from fairhose.agent.host import HostShapers
-from fairhose.agent.service import AgentService
+from fairhose.agent.service import MOST_STREAMS, AgentService
 from fairhose.agent.vms import vms_of
 from fairhose.errors import InputError
 from fairhose.fabric.files import load_fabric
@@ -71,7 +71,7 @@ def run_agent(
     signals: deque[int] = deque()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    server = transport.new_server(workers=4, max_message_bytes=16 * 2**20)
+    server = transport.new_server(workers=MOST_STREAMS + 1, max_message_bytes=16 * 2**20)
     target = transport.listen(server, address, tls, allow_insecure, "any user could set shapers")
     shapers = HostShapers(local.by_port)  # only now: an agent that may not listen touches nothing
     watch = _DeviceWatch(Attacher(shapers, local))

@@ -66,7 +66,9 @@ def prepare(vm: Vm, device: str, relayed: bool) -> Attachment:
     batch("ip", (f"link set {end} addrgenmode none" for end in ends), check=False)
     lines = [f"link set {end} arp off mtu {vm.mtu} up" for end in ends]
     lines.append(f"link set {names.shaper} txqueuelen {_LONGEST_QUEUE}")
-    batch("ip", [*lines, f"link set dev {device} mtu {vm.mtu} up"])
+    # A gateway's device may be a real interface, which only a bridge would make promiscuous.
+    lines.append(f"link set dev {device} mtu {vm.mtu} up" + " promisc on" * relayed)
+    batch("ip", lines)
     for cutting in (names.marker, names.relay)[: len(pairs)]:
         run("ethtool", "-K", cutting, "tx", "off")
     # Open vSwitch deletes a port's `ingress` qdisc whenever it starts, but leaves `clsact` alone.

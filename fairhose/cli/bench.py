@@ -115,16 +115,17 @@ def grants(
 def loop(
     lab: Annotated[bool, Option("--lab", help="Use 64 VMs on real switches. Needs root.")] = False,
     intervals: Annotated[int, option("N", "Time this many intervals of a second.", min=6)] = 30,
-    pairs: Annotated[int, option("N", "Pairs, without --lab.", min=1, max=150_000)] = 100_000,
+    pairs: Annotated[int, option("N", "Pairs for each 288 hosts.", min=1, max=150_000)] = 100_000,
     churn: Annotated[
         float,
         option("FRACTION", "The demands that change each interval, without --lab.", min=0, max=1),
     ] = 0.001,
+    hosts: Annotated[int | None, option("N", "Simulate only this many.", min=8, max=2000)] = None,
 ) -> None:
-    """Time each stage of the control loop. It runs on 288 simulated hosts, or in the lab."""
+    """Time each stage of the control loop. It runs on 288 and 1,000 simulated hosts, or the lab."""
     from fairhose.benchmarks.loop import run
 
-    run(lab, intervals, pairs, churn)
+    run(lab, intervals, pairs, churn, hosts)
 
 
 def routing(

@@ -68,19 +68,19 @@ def _join_hosts(machines: Machines) -> None:
     fabric, a, b = machines.fabric, machines.namespaces["a"], machines.namespaces["b"]
     mtu, queues = f"mtu {fabric.mtu}", fabric.queues
     middle = machines.add_namespace("link")
-    for host, name in ((a, "a"), (b, "b")):
+    for host, name in ((a, "near"), (b, "far")):
         peer = f"name {name} {mtu} netns {middle.path}"
         host.run("ip", f"link add uplink up {mtu} master br0 type veth peer {peer}")
         middle.run("ip", f"link set {name} up")
     with a.entered():
         run("ethtool", "-K", "uplink", "tso", "off", "tx-udp-segmentation", "off")
-    middle.run("tc", *relay("a", "b"))
-    device = "queue" if queues.drop_precedence else "b"
+    middle.run("tc", *relay("near", "far"))
+    device = "queue" if queues.drop_precedence else "far"
     if queues.drop_precedence:
         middle.run("ip", f"link add queue up {mtu} type ifb")
-        middle.run("tc", *detour("b", "queue"))
+        middle.run("tc", *detour("far", "queue"))
         with middle.entered():
-            drop_by_colour(["b"], queues)
+            drop_by_colour(["far"], queues)
     bucket = f"burst 250k cburst 250k overhead {TUNNEL_BYTES} quantum {fabric.frame_bytes}"
     middle.run(
         "tc",
