@@ -38,6 +38,7 @@ class AgentService(rpc.AgentServicer):
                 self._streams.remove(quietest)
                 quietest.context.cancel()
             self._streams.append(stream)
+        context.send_initial_metadata(messages.ACCEPTED)
         while context.is_active() and not stream.ended:
             if response := stream.next_response(_GATHER_NOTICES_S):
                 yield response

@@ -118,6 +118,7 @@ class _Agent:
     async def Connect(self, _: object, stream: Any) -> None:
         self.sent, self.readings = agent_messages.NO_READING, 0
         self._prepare()
+        await stream.send_initial_metadata(agent_messages.ACCEPTED)
         while (request := await stream.read()) is not grpc.aio.EOF:
             if self._writing:
                 await self._writing

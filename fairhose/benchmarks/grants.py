@@ -194,7 +194,9 @@ def _bad_server(kind: str) -> Allocator:
 def _strike(world: World, rng: random.Random, new_fabric: Callable[[], str]) -> None:
     name, host = rng.choice(sorted(world.switches)), rng.choice(HOSTS)
     agent = world.agents[host]
-    match rng.randrange(17):
+    if off := {name, host} & world.off:
+        world.power_on(min(off))
+    match rng.randrange(19):
         case 0:
             world.allocator = _bad_server(rng.choice(["dead", "greedy", "nan", "mean"]))
         case 1:
@@ -231,6 +233,10 @@ def _strike(world: World, rng: random.Random, new_fabric: Callable[[], str]) -> 
                 world.set_link(link, True)
             if rng.random() < 0.6:
                 world.set_link((rng.choice(["l1", "l2"]), rng.choice(["s1", "s2"])), False)
+        case 14:
+            world.power_off(host)
+        case 15:
+            world.cut_off(host)
         case _:
             pairs = [(s, t) for vms in VMS.values() for s in vms for t in vms if s != t]
             chosen = rng.sample(pairs, rng.randrange(10))
@@ -239,6 +245,8 @@ def _strike(world: World, rng: random.Random, new_fabric: Callable[[], str]) -> 
 
 def _heal(world: World) -> None:
     world.allocator = local_rule
+    for host in sorted(world.off):
+        world.power_on(host)
     for agent in world.agents.values():
         agent.fault = None
     for switch in world.switches.values():

@@ -13,6 +13,9 @@ from fairhose.proto.v1 import agent_pb2 as pb
 
 _ID, _RATE, _COUNT, _ROW = map(np.dtype, ("<u8", "<f8", "<i8", "<u4"))
 
+# The metadata with which an agent accepts a stream.
+ACCEPTED = (("fairhose-agent", "accepted"),)
+
 # What the first reading of a stream follows.
 NO_READING = Reading(
     0.0, NO_LIMITS, np.empty((0, 3), np.int64), NO_LIMITS.ids, np.empty((0, 2), np.int64), 0

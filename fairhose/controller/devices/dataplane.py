@@ -207,8 +207,8 @@ class Dataplane:
         for host in np.flatnonzero(hosts):
             own, name = self._host_mirrors[host], fabric.leaves[fabric.topology.host_leaf[host]]
             silent[host] = own.fault and not own.ready and (settled or own.ports_up is not None)
-            if (leaf := self.by_name.get(name)) and leaf.ready and leaf.ports_up is not None:
-                down[host] = fabric.wiring.ports[name][own.name] not in leaf.ports_up
+            if (leaf := self.by_name.get(name)) and leaf.in_touch:
+                down[host] = fabric.wiring.ports[name][own.name] not in (leaf.ports_up or ())
         return silent, down
 
     def install_forwarding(self, state: State, retry: bool = True) -> None:
@@ -377,11 +377,9 @@ class Dataplane:
         confirmed = set(self._send(batches, also))
         for mirror in batches:
             mirror.limits.sent(sent_s if mirror in confirmed else np.nan)
-        for mirror in mirrors:
-            if mirror.limits.left_out and not mirror.fault:
-                mirror.fault = _NO_METER_IDS
-            elif mirror.fault == _NO_METER_IDS and not mirror.limits.left_out:
-                mirror.fault = None
+        for mirror, entries in zip(mirrors, np.diff(wanted.rows.starts).tolist(), strict=True):
+            if mirror.fault in (None, _NO_METER_IDS):
+                mirror.fault = _NO_METER_IDS if mirror.limits.lacks_ids(entries) else None
 
     def _send(
         self, batches: dict[Mirror, list[EntryChange]], also: Iterable[Future] = ()

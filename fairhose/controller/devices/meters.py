@@ -32,7 +32,6 @@ class LimitTable:
         self.metered = metered
         self.frame_bytes = frame_bytes
         self.entries = Entries(np.empty(0, np.uint64), *np.empty((3, 0), np.int64))
-        self.left_out = 0  # wanted pairs for which there was no meter id
         self.counters = Counters(4)  # passed bytes and packets, then dropped ones
         self._written: list[int] = []  # the pairs whose meters the last changes set
         self._zeroed_s: dict[int, float] = {}  # by pair, since the counters were last read
@@ -68,6 +67,9 @@ class LimitTable:
         counts[:, :2] -= counts[:, 2:]
         return CounterValues(self.entries.ids, counts, reading.clock_s)
 
+    def lacks_ids(self, entries: int) -> bool:
+        return self.metered and entries > len(METER_IDS)
+
     def with_rates(self, rows: list[int], kbps: list[int], burst: list[int]) -> list[EntryChange]:
         """Changes the meters of these entries."""
         old, changes, self._written = self.entries, [], []
@@ -80,8 +82,8 @@ class LimitTable:
     def with_pairs(self, ids: Ids, kbps: Kbps, burst: Kbps) -> list[EntryChange]:
         """Changes over to these entries. A pair that gets none shares its VM's common meter."""
         old, limit_flow = self.entries, self.layout.limit_flow
-        rows = self._with_meter_ids(ids) if self.metered else np.arange(len(ids))
-        self.left_out, self._written = len(ids) - len(rows), []
+        rows = self._with_meter_ids(ids) if self.lacks_ids(len(ids)) else np.arange(len(ids))
+        self._written = []
         ids, kbps, burst = ids[rows], kbps[rows], burst[rows]
         row, known = find(old.ids, ids)
         gone, new = np.flatnonzero(~find(ids, old.ids)[1]), np.flatnonzero(~known)
@@ -113,7 +115,5 @@ class LimitTable:
 
     def _with_meter_ids(self, ids: Ids) -> NDArray[np.intp]:
         """The rows that get one: the VMs' own, the pairs that have one, and the rest."""
-        if len(ids) <= len(METER_IDS):
-            return np.arange(len(ids))
         rank = np.where(is_of_vm(ids), 0, np.where(find(self.entries.ids, ids)[1], 1, 2))
         return np.sort(np.argsort(rank, kind="stable")[: len(METER_IDS)])

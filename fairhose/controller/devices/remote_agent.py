@@ -17,7 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -34,6 +34,15 @@ SILENT = "does not answer"
 _SOON = 0.03  # a reading that is due within this is waited for
 _RECENT = 0.8  # one that came before it was wanted, or after its deadline, serves for this long
 _EXPIRE_EVERY_S = 0.1
+
+
+class _Owed(NamedTuple):
+    answer: Future
+    deadline_s: float
+
+    def fail(self, fault: str) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(UnavailableError(fault))
 
 
 class RemoteAgent:
@@ -54,35 +63,40 @@ class RemoteAgent:
         self._take, self._interval_s = take, interval_s
 
     def read(self, timeout_s: float) -> Future[Reading]:
+        answer: Future[Reading] = Future()
         now_s = time.monotonic()
         self._next_read_s = now_s + self._interval_s
-        return self._thread.call(self._read, now_s, now_s + timeout_s)
+        self._thread.call(self._read, _Owed(answer, now_s + timeout_s), now_s)
+        return answer
 
     def apply(self, update: Update, timeout_s: float) -> Future[Receipt]:
-        return self._thread.call(self._apply, update, time.monotonic() + timeout_s)
+        answer: Future[Receipt] = Future()
+        self._thread.call(self._apply, _Owed(answer, time.monotonic() + timeout_s), update)
+        return answer
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._channel.close(), self._thread.loop)
 
-    def _read(self, answer: Future[Reading], now_s: float, deadline_s: float) -> None:
+    def _read(self, owed: _Owed, now_s: float) -> "_OpenStream":
         stream = self._open()
         recent, stream.unread = stream.unread, None
         if recent and now_s - stream.read_s < _RECENT * self._interval_s:
-            answer.set_result(recent)
-            return
-        stream.readers = [each for each in stream.readers if not each.done()] + [answer]
-        stream.wanted_until_s = deadline_s
+            owed.answer.set_result(recent)
+            return stream
+        stream.readers.append(owed)
         if not stream.asked and stream.due_s > now_s + _SOON * self._interval_s:
             stream.asked = True
             stream.send(pb.ConnectRequest(read_after=stream.readings))
         stream.due_s = math.inf  # if it does not come, the next call asks
+        return stream
 
-    def _apply(self, answer: Future[Receipt], update: Update, _: float) -> None:
+    def _apply(self, owed: _Owed, update: Update) -> "_OpenStream":
         stream, read_in_s = self._open(), max(self._next_read_s - time.monotonic(), 0)
         if update.token == stream.last.token:
             stream.due_s = self._next_read_s if read_in_s else math.inf
-        stream.updates.append((answer, update.token))
+        stream.updates.append((owed, update.token))
         stream.send(messages.packed_update(update, read_in_s))
+        return stream
 
     def _open(self) -> "_OpenStream":
         if self._stream is None or self._stream.ended:
@@ -102,17 +116,29 @@ class _OpenStream:
         self.unread: Reading | None = None  # the last, if nobody was waiting for it
         self.asked = False
         self.due_s = math.inf  # when the agent will send a reading unasked
-        self.readers: list[Future[Reading]] = []
-        self.wanted_until_s = -math.inf
-        self.updates: deque[tuple[Future[Receipt], int]] = deque()  # with their tokens
+        self.readers: list[_Owed] = []
+        self.updates: deque[tuple[_Owed, int]] = deque()  # with their tokens
         self._requests: asyncio.Queue[pb.ConnectRequest] = asyncio.Queue()
         self.send = self._requests.put_nowait
         self._sending = asyncio.create_task(self._send())
         self._receiving = asyncio.create_task(self._receive())
 
+    def expire(self, now_s: float, fault: str = SILENT) -> bool:
+        """Fails what is overdue, and says whether anything else is owed."""
+        if not (self.readers or self.updates):
+            return False
+        owed = self.readers + [each for each, _ in self.updates]
+        for each in owed:
+            if each.deadline_s <= now_s:
+                each.fail(fault)
+        self.readers = [each for each in self.readers if each.deadline_s > now_s]
+        return any(each.deadline_s > now_s for each in owed)
+
     async def _send(self) -> None:
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # `_receive` says why
-            while True:
+            # gRPC reports a call that fails while it is written to as INTERNAL, whatever the cause.
+            accepted = await self.call.initial_metadata()
+            while accepted:
                 await self.call.write(await self._requests.get())
 
     async def _receive(self) -> None:
@@ -130,10 +156,7 @@ class _OpenStream:
             self.ended = True
             self._sending.cancel()
             self.call.cancel()
-            for reading in self.readers:
-                _fail(reading, fault)
-            for receipt, _ in self.updates:
-                _fail(receipt, fault)
+            self.expire(math.inf, fault)
 
     def _take_in(self, response: pb.ConnectResponse | None) -> None:
         if response is None:  # gRPC could not parse it
@@ -143,14 +166,16 @@ class _OpenStream:
                 self.last = messages.unpacked_reading(response.reading, self.last)
                 self.readings, self.read_s = self.readings + 1, time.monotonic()
                 self.asked, self.due_s, self.unread = False, math.inf, self.last
-                while self.readers and self.read_s < self.wanted_until_s:
-                    if not (answer := self.readers.pop()).done():
-                        answer.set_result(self.last)
+                while self.readers:
+                    if (owed := self.readers.pop()).deadline_s > self.read_s:
+                        owed.answer.set_result(self.last)
                         self.unread = None
+                    else:
+                        owed.fail(SILENT)
             case "receipt":
                 if not self.updates:
                     raise ValueError("a receipt for no update")
-                (receipt, token), packed = self.updates.popleft(), response.receipt
+                ((receipt, _), token), packed = self.updates.popleft(), response.receipt
                 refused = list(packed.refused)
                 overtaken = bool(refused and self.unread) and token != self.last.token
                 if not receipt.done():
@@ -164,45 +189,33 @@ class _SharedThread:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self._calls: deque[tuple[Callable[..., None], Future, object, float]] = deque()
+        self._calls: deque[tuple[Callable[..., _OpenStream], _Owed, object]] = deque()
         self._woken = False
-        self._deadlines: list[tuple[float, Future]] = []
+        self._owing: set[_OpenStream] = set()
         threading.Thread(target=self.loop.run_forever, name="agents", daemon=True).start()
 
-    def call(self, start: Callable[..., None], argument: object, deadline_s: float) -> Future:
-        """Runs `start(answer, argument, deadline_s)`. An answer that is late fails."""
-        answer: Future = Future()
-        self._calls.append((start, answer, argument, deadline_s))
+    def call(self, start: Callable[..., _OpenStream], owed: _Owed, argument: object) -> None:
+        self._calls.append((start, owed, argument))
         if not self._woken:
             self._woken = True
             self.loop.call_soon_threadsafe(self._start_calls)
-        return answer
 
     def _start_calls(self) -> None:
-        self._woken = False
-        if self._calls and not self._deadlines:
-            self.loop.call_later(_EXPIRE_EVERY_S, self._expire)
+        self._woken, idle = False, not self._owing
         while self._calls:
-            start, answer, argument, deadline_s = self._calls.popleft()
-            self._deadlines.append((deadline_s, answer))
+            start, owed, argument = self._calls.popleft()
             try:
-                start(answer, argument, deadline_s)
+                self._owing.add(start(owed, argument))
             except grpc.aio.UsageError:
-                _fail(answer, "agent: the connection is closed")
+                owed.fail("agent: the connection is closed")
+        if idle and self._owing:
+            self.loop.call_later(_EXPIRE_EVERY_S, self._expire)
 
     def _expire(self) -> None:
         now_s = time.monotonic()
-        self._deadlines = [each for each in self._deadlines if not each[1].done()]
-        for deadline_s, answer in self._deadlines:
-            if now_s >= deadline_s:
-                _fail(answer, SILENT)
-        if self._deadlines:
+        self._owing = {stream for stream in self._owing if stream.expire(now_s)}
+        if self._owing:
             self.loop.call_later(_EXPIRE_EVERY_S, self._expire)
-
-
-def _fail(answer: Future, fault: str) -> None:
-    if not answer.done():
-        answer.set_exception(UnavailableError(fault))
 
 
 @cache

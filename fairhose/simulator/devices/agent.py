@@ -15,8 +15,8 @@ Fault = Literal["dead", "stalled", "late", "delayed"]
 
 
 class SimulatedAgent:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.shapers = SimulatedShapers(clock)
+    def __init__(self, clock: Callable[[], float], frame_bytes: int) -> None:
+        self.shapers = SimulatedShapers(clock, frame_bytes)
         self.fault: Fault | None = None
         self.notify: Callable[[Ids], None] = lambda _: None
         self.after_update: Callable[[], None] = lambda: None

@@ -12,9 +12,9 @@ from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
 from fairhose.proto.agent import HostLimits, Ids, Reading, Receipt, Update
 
 
-def frames(mbps: Floats, seconds: float) -> np.ndarray:
+def frames(mbps: Floats, seconds: float, frame_bytes: int) -> np.ndarray:
     """Rows of the bytes, without the tunnel, and the packets of full frames at these rates."""
-    packets = np.ceil(mbps * seconds * 125_000 / FRAME_BYTES)
+    packets = np.ceil(mbps * seconds * 125_000 / frame_bytes)
     octets = np.maximum(mbps * seconds * 125_000 - TUNNEL_BYTES * packets, 0)
     return np.column_stack([octets, packets]).astype(np.int64)
 
@@ -22,8 +22,9 @@ def frames(mbps: Floats, seconds: float) -> np.ndarray:
 class SimulatedShapers:
     _tokens = itertools.count(1)
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], frame_bytes: int = FRAME_BYTES) -> None:
         self.clock = clock
+        self.frame_bytes = frame_bytes
         self.limits = HostLimits(np.empty(0, np.uint64), np.empty(0), np.empty(0))
         self.counts = np.empty((0, 3), np.int64)
         self.arrivals: dict[int, np.ndarray] = {}  # by id: bytes and packets
@@ -57,10 +58,12 @@ class SimulatedShapers:
             self.limits = HostLimits(ids, np.maximum(grant, TRICKLE_MBPS), grant)
 
     def receive(self, pair: int, mbps: float, seconds: float) -> None:
-        self.arrivals[pair] = self.arrivals.get(pair, 0) + frames(np.array([mbps]), seconds)[0]
+        (added,) = frames(np.array([mbps]), seconds, self.frame_bytes)
+        self.arrivals[pair] = self.arrivals.get(pair, 0) + added
 
     def count(self, ids: Ids, offered_mbps: Floats, sent_mbps: Floats, seconds: float) -> None:
         """Adds traffic to the counters of those of these distinct ids that have a shaper."""
         row, found = find(self.limits.ids, ids)
-        dropped = frames(offered_mbps - sent_mbps, seconds)[:, 1]
-        self.counts[row[found]] += np.column_stack([frames(sent_mbps, seconds), dropped])[found]
+        sent = frames(sent_mbps, seconds, self.frame_bytes)
+        dropped = frames(offered_mbps - sent_mbps, seconds, self.frame_bytes)[:, 1]
+        self.counts[row[found]] += np.column_stack([sent, dropped])[found]

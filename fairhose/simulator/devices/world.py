@@ -14,13 +14,15 @@ from fairhose.controller.settings import Settings
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.model import Link
 from fairhose.fabric.topology import Floats
-from fairhose.formats.units import FRAME_BYTES, TUNNEL_BYTES
+from fairhose.formats.units import TUNNEL_BYTES
 from fairhose.proto.agent import pair_id
 from fairhose.simulator.devices.agent import SimulatedAgent
-from fairhose.simulator.devices.shapers import frames
+from fairhose.simulator.devices.shapers import SimulatedShapers
 from fairhose.simulator.devices.switch import SimulatedSwitch
 
 Pair = tuple[str, str]  # the names of two VMs
+
+_TCP_HEADER_BYTES = 66  # with those of Ethernet and IP
 
 
 class World:
@@ -35,9 +37,13 @@ class World:
         self.wants: dict[Pair, float] = {}  # Mbit/s
         self.sent: dict[Pair, float] = {}
         self.loss: dict[Pair, float] = {}  # the fraction that the fabric drops
+        self.segments = 1  # the frames that each packet is cut into, after its meter
+        self.off: set[str] = set()  # hosts that send and receive nothing
         self._wanted: dict[Pair, float] = {}  # in the last interval
         self.down: set[Link] = set()
-        self.agents = {host: SimulatedAgent(self.clock) for host in self.fabric.hosts}
+        self.agents = {
+            host: SimulatedAgent(self.clock, self.fabric.frame_bytes) for host in self.fabric.hosts
+        }
         self.switches: dict[str, SimulatedSwitch] = {}
         self.controller: Controller | None = None
         for name in self.fabric.wiring.dpid:
@@ -69,9 +75,26 @@ class World:
             self.controller.switch_down(wiring.dpid[name], old)
             self.controller.switch_up(wiring.dpid[name], self.switches[name])
 
+    def cut_off(self, host: str) -> None:
+        """The controller's packets to the host vanish. Its VMs go on."""
+        self.agents[host].fault, self.switches[host].stalled = "stalled", True
+
+    def power_off(self, host: str) -> None:
+        self.cut_off(host)
+        self.off.add(host)
+
+    def power_on(self, host: str) -> None:
+        self.off.discard(host)
+        agent = self.agents[host]
+        agent.fault, agent.shapers = None, SimulatedShapers(self.clock, self.fabric.frame_bytes)
+        agent.after_update()
+        self.restart_switch(host)
+
     def set_link(self, link: Link, up: bool) -> None:
         (self.down.discard if up else self.down.add)(link)
         for end, peer in (link, link[::-1]):
+            if end in self.fabric.host_index:  # its switch has only a tunnel
+                continue
             port, ports_up = self.fabric.wiring.ports[end][peer], self.switches[end].ports_up
             (ports_up.add if up else ports_up.discard)(port)
             if self.controller:
@@ -96,7 +119,8 @@ class World:
             self.now_s += 1
             self.sent = {}
             for host in self.fabric.hosts:
-                self._send(host)
+                if host not in self.off:
+                    self._send(host)
             if self.controller:
                 self.controller.react()
                 self.controller.tick()
@@ -159,11 +183,18 @@ class World:
 
         flows = {pair: f for f in switch.flows.values() if (pair := layout.pair_in(f))}
         meters = {pair: switch.meters[f.meter] for pair, f in flows.items() if f.meter}
-        gross = FRAME_BYTES / (FRAME_BYTES - TUNNEL_BYTES) / 1e3
+        payload_bytes = self.fabric.frame_bytes - TUNNEL_BYTES - _TCP_HEADER_BYTES
+        packet_bytes = self.segments * payload_bytes + _TCP_HEADER_BYTES
+        wire_mbit = self.segments * self.fabric.frame_bytes * 8e-6  # of one packet
+        passed_mbps = {  # a packet that is larger than the bucket never passes
+            pair: (125 * m.burst_kbit >= packet_bytes) * 125 * m.kbps / packet_bytes * wire_mbit
+            for pair, m in meters.items()
+        }
         wanted = mbps.copy()
-        for entry, rows in _hold(ids, mbps, {p: m.kbps * gross for p, m in meters.items()}).items():
-            offered, sent = (each[rows].sum(keepdims=True) for each in (wanted, mbps))
-            added = [*frames(offered, 1)[0], *frames(offered - sent, 1)[0]]
+        for entry, rows in _hold(ids, mbps, passed_mbps).items():
+            offered, sent = (each[rows].sum() / wire_mbit for each in (wanted, mbps))
+            packets = np.ceil([offered, offered - sent])
+            added = offered * packet_bytes, packets[0], (offered - sent) * packet_bytes, packets[1]
             counts = switch.counts[meters[entry].id]
             counts[:] = [old + int(new) for old, new in zip(counts, added, strict=True)]
         for pair in ids:
@@ -171,7 +202,8 @@ class World:
                 self.controller.pair_noticed(self.fabric.wiring.dpid[host], pair)
         for (src, dst), rate in zip(pairs, mbps.tolist(), strict=True):
             self.sent[src, dst], delivered = rate, rate * (1 - self.loss.get((src, dst), 0))
-            self.agents[self.host_of(dst)].shapers.receive(self.pair_id(dst, src), delivered, 1)
+            if (receiver := self.host_of(dst)) not in self.off:
+                self.agents[receiver].shapers.receive(self.pair_id(dst, src), delivered, 1)
 
     def _hold_to_maximums(self, pairs: list[Pair], mbps: Floats, grants: Floats) -> None:
         """Each sender's pairs have their grants, and proportional parts of the rest."""

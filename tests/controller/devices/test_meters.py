@@ -1,5 +1,14 @@
-"""Which meters have the short bucket, on a simulated switch."""
+"""The meters' buckets, rates and ids, on a simulated switch."""
 
+import numpy as np
+import pytest
+
+from fairhose.controller.api.status import status
+from fairhose.controller.devices import meters
+from fairhose.controller.devices.buckets import Bucket, burst_kbit
+from fairhose.controller.devices.entries import METER_IDS
+from fairhose.controller.devices.pipeline import Layout
+from fairhose.proto.agent import pair_id
 from fairhose.simulator.devices.world import World
 
 FABRIC = """
@@ -30,3 +39,58 @@ def test_behind_shapers_every_meter_has_it(tmp_path):
     world.wants = {("a", "b"): 90}
     world.run(6)
     assert buckets_ms(world) == [300, 300, 300]
+
+
+@pytest.mark.parametrize("mtu", [1500, 9000])
+@pytest.mark.parametrize("limit_mbps", [1, 20, 900])
+@pytest.mark.parametrize("offered", [1.2, 5], ids=["greedy", "flood"])
+@pytest.mark.parametrize("offloads", [False, True])
+def test_meters_alone_hold_and_measure_packets_of_any_size(
+    tmp_path, mtu, limit_mbps, offered, offloads
+):
+    text = FABRIC.replace("20Mbps", f"{limit_mbps}Mbps").replace("spines", f"mtu: {mtu}, spines")
+    world = World(tmp_path, text, enforce="meters")
+    world.segments = 65_000 // mtu if offloads else 1
+    world.run(2)
+    world.wants = {("a", "b"): offered * limit_mbps}
+    for _ in range(8):
+        world.run()
+        assert world.sent["a", "b"] > 0
+    (pair,) = status(world.controller)["pairs"]
+    assert world.sent["a", "b"] == pytest.approx(limit_mbps, rel=0.011)
+    assert pair["throughput_mbps"] == pytest.approx(world.sent["a", "b"], rel=0.002)
+
+
+@pytest.mark.parametrize("bucket", Bucket)
+def test_a_bucket_is_bounded_and_holds_the_two_milliseconds_between_refills(bucket):
+    kbps = np.array([10, 40, 100, 400, 2000]) * 10**6
+    megabytes = burst_kbit(kbps, bucket, 1514) / 8000
+    assert megabytes.tolist() == [12.5, 12.5, 25, 100, 500]
+
+
+def test_no_meter_gets_an_id_beyond_the_owned_range_and_a_new_vm_still_gets_its_own():
+    table = meters.LimitTable(Layout(), metered=True)
+    crowd = [pair_id(1, mac) for mac in range(len(METER_IDS) + 1)]
+    for ids in (crowd, [*crowd, pair_id(2, 0)]):
+        rates = np.full(len(ids), 100)
+        table.with_pairs(np.array(ids, np.uint64), rates, rates)
+        assert sorted(table.entries.meter_ids) == list(METER_IDS)
+    assert table.entries.ids[-1] == pair_id(2, 0)
+
+
+def test_running_out_of_ids_is_a_fault_until_pairs_leave(tmp_path, monkeypatch):
+    def fault():
+        return next(d["fault"] for d in status(world.controller)["devices"] if d["name"] == "h")
+
+    monkeypatch.setattr(meters, "METER_IDS", METER_IDS[:3])
+    world = World(tmp_path, FABRIC.replace("b: i", "b: i, c: i"), enforce="meters")
+    world.wants = {("a", "b"): 5, ("a", "c"): 5}
+    world.run(4)
+    for _ in range(8):
+        world.run()
+        assert fault().startswith("out of meter ids")
+    assert sorted(world.switches["h"].meters) == list(METER_IDS[:3])
+    assert min(world.sent.values()) > 0
+    world.reload(FABRIC)
+    world.run()
+    assert fault() is None
