@@ -3,6 +3,7 @@ fabric:
   spines: [spine1]
   spine_link: 20Mbps
   host_link: 50Mbps
+  mtu: 1500
   leaves: {leaf1: [host1], leaf2: [host2]}
 switches:
   spine1: {dpid: 0x100, ports: {leaf1: 1, leaf2: 2}}
@@ -15,11 +16,11 @@ tenants:
     min: 12Mbps
     max: 40Mbps
     vms:
-      shop-1: {host: host1, port: 11, mac: "52:54:00:00:01:01", address: 10.1.0.1}
-      shop-2: {host: host2, port: 11, mac: "52:54:00:00:01:02", address: 10.1.0.2}
+      shop-1: {host: host1, device: tap-shop, port: 11, mac: "52:54:00:00:01:01", address: 10.1.0.1}
+      shop-2: {host: host2, device: tap-shop, port: 11, mac: "52:54:00:00:01:02", address: 10.1.0.2}
   batch:
     min: 4Mbps
     max: 40Mbps
     vms:
-      batch-1: {host: host1, port: 12, mac: "52:54:00:00:02:01", address: 10.2.0.1}
-      batch-2: {host: host2, port: 12, mac: "52:54:00:00:02:02", address: 10.2.0.2}
+      batch-1: {host: host1, device: tap-batch, port: 12, mac: "52:54:00:00:02:01", address: 10.2.0.1}
+      batch-2: {host: host2, device: tap-batch, port: 12, mac: "52:54:00:00:02:02", address: 10.2.0.2}

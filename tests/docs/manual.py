@@ -37,7 +37,7 @@ RUN_ELSEWHERE = {
     ("docs/install.md", "python3 -m venv .venv\n"): "tests/lab/test_installed.py",
     ("docs/install.md", "python3 -m venv .venv-light\n.venv-light/bin/pip install ./"): "Makefile",
     ("docs/tutorial.md", "make install"): "`make test`, which depends on it",
-    ("docs/operating.md", "# on "): "tests/lab/operator/test_guide.py",
+    ("docs/operating.md", "# on "): "test_guide.py in tests/kernel and tests/lab/operator",
     ("docs/ryu.md", "python3.11 -m venv"): "the Makefile, for .venv-ryu",
     ("docs/ryu.md", "python manager.py"): "tests/lab/operator/test_ryu.py",
 }

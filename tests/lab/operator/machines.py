@@ -1,37 +1,25 @@
-"""Machines that fairhose did not build, and as much of systemd as the guide uses."""
+"""The guide's machines as namespaces on the userspace datapath, with a stand-in for systemd."""
 
 import configparser
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-from contextlib import suppress
-from fnmatch import fnmatch
 from pathlib import Path
 
-from fairhose.controller.api.remote import Remote
-from fairhose.errors import UnavailableError
 from fairhose.simulator.lab.discovery import UNSHARE
 from fairhose.simulator.lab.traffic import TCP_HEADER_BYTES
 from tests.installs.light import LIGHT
-from tests.lab.waiting import until
+from tests.lab.operator.guide import ROOT, Machines, guide_blocks
 
-ROOT = Path(__file__).parents[3]
-
-
-def guide_blocks():
-    """The section, the machines and the commands of each block of the guide."""
-    for section in (ROOT / "docs/operating.md").read_text().split("\n## "):
-        for machines, commands in re.findall(r"```sh\n# on (.*?)\n(.*?)```", section, re.DOTALL):
-            yield section[0], machines.split(), commands
+__all__ = ["ROOT", "Site", "guide_blocks"]
 
 
-class Site:
+class Site(Machines):
     def __init__(self, folder):
-        self.folder = shutil.copytree(ROOT / "examples/operator", folder / "operator")
+        super().__init__(folder)
         self.services = {}  # by machine and unit
         self.builder = subprocess.Popen(
             [*UNSHARE, "bash", Path(__file__).with_name("site.sh")],
@@ -57,32 +45,29 @@ class Site:
         inside = ["ip", "netns", "exec", machine, "env", path, *folders, f"HOSTNAME={machine}"]
         return [*enter, *inside, *map(str, words)]
 
-    def run(self, machine, script):
-        command = self.command(machine, "bash", "-euo", "pipefail", "-c", script)
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, f"{machine}: {script}\n{done.stderr}"
-        return done.stdout
+    def root_of(self, machine):
+        return Path(f"/proc/{self.pid}/root")
 
-    def follow(self, wanted_section):
-        for section, machines, commands in guide_blocks():
-            script, _, last = commands.partition("systemctl ")
-            for machine in machines if section == wanted_section else ():
-                if script.startswith("fairhose status"):
-                    self.wait_converged()
-                self.run(machine, script)
-                if last:
-                    self.systemctl(machine, *shlex.split(last))
+    def check_services(self):
+        for (machine, name), service in self.services.items():
+            assert service.poll() is None, self.log(machine, name)
+
+    def run_block(self, machine, commands):
+        for part in re.split(r"^(systemctl .*\n)", commands, flags=re.MULTILINE):
+            if part.startswith("systemctl "):
+                self.systemctl(machine, *shlex.split(part)[1:])
+            elif part:
+                self.run(machine, part)
 
     def systemctl(self, machine, verb, *names):
-        running = [unit for place, unit in self.services if place == machine]
-        matching = [unit for unit in running if any(fnmatch(unit, name) for name in names)]
-        for unit in matching if verb in ("stop", "restart") else ():
+        units = [name for name in names if name != "--now"]
+        for unit in units if verb in ("disable", "restart") else ():
             self.stop(machine, unit)
-        for unit in names[1:] if verb == "enable" else matching if verb == "restart" else ():
+        for unit in units if verb in ("enable", "restart") else ():
             self.start(machine, unit, f"exec {self._unit_line(machine, unit, 'ExecStart')}")
-        for unit in matching if verb == "reload" else ():
-            if line := self._unit_line(machine, unit, "ExecReload"):
-                self.run(machine, f"MAINPID=$(cat {machine}.{unit}.pid); {line}")
+        for unit in units if verb == "reload" else ():
+            line = self._unit_line(machine, unit, "ExecReload")
+            self.run(machine, f"MAINPID=$(cat {machine}.{unit}.pid); {line}")
 
     def start(self, machine, name, script):
         options = "OPTIONS=$(cut -d= -f2- /etc/fairhose/controller.env 2>/dev/null)"
@@ -97,29 +82,6 @@ class Site:
 
     def log(self, machine, name):
         return (self.folder / f"{machine}.{name}.log").read_text()
-
-    def status(self):
-        target = f"unix:/proc/{self.pid}/root/run/fairhose/controller.sock"
-        with Remote(target) as controller, suppress(UnavailableError):
-            return controller.status()
-
-    def wait_converged(self):
-        def converged():
-            for (machine, name), service in self.services.items():
-                assert service.poll() is None, self.log(machine, name)
-            status = self.status()
-            if not status or not status["solver"] or status["fallback"]:
-                return None
-            complete = all(d["installed"] == d["wanted"] for d in status["devices"])
-            healthy = not any(d["fault"] for d in status["devices"])
-            return healthy and (complete or status["observe_only"]) and status
-
-        return until(converged, "every device to be in order", timeout_s=90)
-
-    def entries(self, machine):
-        dumps = "for kind in flows groups meters; do ovs-ofctl -O OpenFlow13 --no-stats"
-        bridge = "br-int" if machine.startswith("host") else "br0"
-        return sorted(self.run(machine, f"{dumps} dump-$kind {bridge}; done").splitlines())
 
     def tcp_mbps(self, *tenants):
         """What greedy flows of these tenants get together, at the receivers, in underlay frames."""
@@ -144,4 +106,4 @@ class Site:
         text = self.run(machine, f"cat /etc/systemd/system/{unit}.service").replace("\\\n", "")
         parsed = configparser.ConfigParser(strict=False, interpolation=None)
         parsed.read_string(text)
-        return parsed["Service"].get(key, "").replace("%H", machine)
+        return parsed["Service"][key].replace("%H", machine)

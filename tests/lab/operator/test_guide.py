@@ -7,9 +7,7 @@ import shlex
 import pytest
 
 from tests.installs.light import LIGHT
-from tests.lab.operator.machines import ROOT
-
-SWITCHES = ["host1", "host2", "leaf1", "leaf2", "spine1"]
+from tests.lab.operator.guide import ROOT, SWITCHES
 
 ASK_AGENT = """
 import sys
@@ -23,24 +21,20 @@ print(RemoteAgent("host1:50052", tls if sys.argv[1] else None).read(5).exception
 
 
 def test_the_guide(site):
-    site.run("host1", "ovs-ofctl -OOpenFlow13 add-flow br-int table=1,tcp,tp_dst=1,actions=drop")
-    before = [site.entries(name) for name in SWITCHES]
+    site.add_entries_of_the_operators_own()
+    before = site.switch_states()
     site.follow("3")
     withheld = site.status()["withheld"]
     assert {"spine1 forwarding", "host1 limits", "host2 shapers"} <= withheld.keys()
     assert "Would change spine1 forwarding" in site.run("control", "fairhose status")
-    assert [site.entries(name) for name in SWITCHES] == before
-    assert "htb" not in site.run("host1", "tc qdisc")
+    assert [site.entries(name) for name in SWITCHES] == [before[name][0] for name in SWITCHES]
+    assert not site.shaper_classes()
 
-    site.run("host1", "ovs-ofctl -OOpenFlow13 add-meter br-int meter=7,kbps,band=type=drop,rate=9")
-    site.run("leaf1", "ovs-ofctl -OOpenFlow13 add-group br0 group_id=7,type=all")
-    before = [site.entries(name) for name in SWITCHES]
     site.follow("4")
     site.wait_converged()
     # These links are not shaped, so only fairhose holds the tenants to their parts of 19 Mbit/s.
     assert site.tcp_mbps("shop", "batch") == pytest.approx([14.25, 4.75], rel=0.12)
-    assert "htb" in site.run("host1", "tc qdisc")
-    assert "from_vm" in site.run("host1", "tc filter show dev shape11")
+    assert "htb" in site.shaper_classes()
     if LIGHT:
         assert str(LIGHT) in site.run("host1", "cat /proc/$(cat host1.fairhose-agent.pid)/cmdline")
     served = set(re.findall(r"^fairhose_\w+", site.metrics(), re.MULTILINE))
@@ -62,5 +56,5 @@ def test_the_guide(site):
     assert "fabric reloaded" in [each["event"] for each in events]
 
     site.follow("6")
-    assert [site.entries(name) for name in SWITCHES] == before
-    assert "htb" not in site.run("host1", "tc qdisc")
+    assert site.switch_states() == before
+    assert not re.search("fairhose|clsact", site.run("host1", "ip link; tc qdisc"))
