@@ -20,6 +20,8 @@ BACKSTOP = 1.1  # how far above its shaper a meter is set
 MAX_KBPS = 2**32 - 1
 
 _CUT = 1.01  # frames for each packet: a VLAN tag or a counter that lags explains less
+# That of an ARP request, whatever is sent: a change would refill the bucket, for every copy.
+_BROADCAST_GROSS = 1 + TUNNEL_BYTES / 42
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,7 @@ class AllMeters:
             bucket = np.where(dropped >= FLOODING, _short(offloaded), bucket)
         bucket = np.where(mac == BROADCAST, _short(offloaded | (had == Bucket.SHORT)), bucket)
         bucket[mac == UNLISTED] = Bucket.SHORT
-        wanted = 1e3 * limits.mbps / gross
+        wanted = 1e3 * limits.mbps / np.where(mac == BROADCAST, _BROADCAST_GROSS, gross)
         return np.where(np.abs(old_kbps - wanted) <= 0.01 * wanted, old_kbps, wanted), bucket
 
     def _set(
