@@ -1,6 +1,8 @@
 """Entries as OpenFlow 1.3 messages, and back."""
 
 import struct
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ _METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
 _METER_COMMANDS = {"add": ofp.OFPMC_ADD, "modify": ofp.OFPMC_MODIFY, "delete": ofp.OFPMC_DELETE}
 _METER_MOD = struct.Struct("!BBHI HHI HHII4x")  # the header, the meter, and its one band
 _LEARNED_PRIORITY = 40_000
+_ANY_SWITCH = SimpleNamespace(ofproto=ofp, ofproto_parser=parser)  # all that encoding asks of one
 
 
 def encoded(datapath: Any, request: Any, xid: int) -> bytes:
@@ -26,10 +29,23 @@ def encoded(datapath: Any, request: Any, xid: int) -> bytes:
             header = ofp.OFP_VERSION, ofp.OFPT_METER_MOD, _METER_MOD.size, xid
             band = ofp.OFPMBT_DROP, ofp.OFP_METER_BAND_DROP_SIZE, entry.kbps, entry.burst_kbit
             return _METER_MOD.pack(*header, _METER_COMMANDS[verb], _METER_FLAGS, entry.id, *band)
+        if isinstance(entry, FlowEntry) and entry.meter is None:
+            wire = _encoded_once(verb, entry)
+            return wire[:4] + xid.to_bytes(4) + wire[8:]
         request = _message(datapath, verb.upper(), entry)
-    request.set_xid(xid)
-    request.serialize()
-    return request.buf
+    return _serialized(request, xid)
+
+
+@lru_cache(maxsize=2**15)
+def _encoded_once(verb: str, entry: FlowEntry) -> bytes:
+    """The flow that leads to a VM is the same on all other hosts of its tenant."""
+    return _serialized(_message(_ANY_SWITCH, verb.upper(), entry), 0)
+
+
+def _serialized(message: Any, xid: int) -> bytes:
+    message.set_xid(xid)
+    message.serialize()
+    return bytes(message.buf)
 
 
 def _message(datapath: Any, verb: str, entry: FlowEntry | Group) -> Any:

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from fairhose.controller.devices.entries import EntryChange, Meter
+from fairhose.controller.devices.entries import EntryChange, Meter, flow
 from fairhose.controller.ryu.framework import ofp
 from tests.controller.ryu.test_connection import FIRST, connected, reply
 
@@ -26,3 +26,15 @@ def test_any_error_is_a_refusal_that_gives_its_numbers(body, named):
     reply(connection, ofp.OFPT_BARRIER_REPLY, FIRST + 1)
     [refusal] = answer.result(0)
     assert refusal.endswith(named)
+
+
+def test_a_flow_that_is_sent_again_has_its_own_transaction_id_and_verb():
+    connection, sent = connected()
+    entry = flow(1, 5, {"metadata": 7}, apply=(("output", 3),))
+    connection.apply([EntryChange(verb, entry) for verb in ("add", "delete", "add")])
+    wire, seen = b"".join(sent), []
+    while wire[1] == ofp.OFPT_FLOW_MOD:
+        length, xid, command = struct.unpack_from("!2xHI17xB", wire)
+        seen.append((xid - FIRST, command))
+        wire = wire[length:]
+    assert seen == [(0, ofp.OFPFC_ADD), (1, ofp.OFPFC_DELETE), (2, ofp.OFPFC_ADD)]
