@@ -1,7 +1,7 @@
 """The actions that send one copy of a broadcast to each of a tenant's other hosts.
 
 A datapath flow holds only so many actions: 32 kB in Linux, and 64 kB in Open vSwitch's own
-datapath, which is reached at under 400 tunnels. So a large tenant's hosts are cut into parts, and
+datapath, which are full at under 800 tunnels. So a large tenant's hosts are cut into parts, and
 each part is a flow that a copy of the packet reaches by recirculation:
 
     the tenant's flow   for each part, puts its number in the metadata and calls _COPY
