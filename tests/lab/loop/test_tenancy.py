@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from fairhose.agent.devices import Names
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 from tests.lab.waiting import pair_status, until_rate
@@ -135,7 +136,7 @@ def test_the_meter_holds_when_the_shaper_is_gone(lab):
         # qdisc drops packets, and iperf3 never repeats the datagram that opens its stream.
         until_rate(flood, 4.5)
         lab.signal("agent:a", 9)
-        shaper = lab.fabric.wiring.vms[0].shaper
+        shaper = Names.at(lab.fabric.wiring.vms[0].port).shaper
         subprocess.run(lab.command("a", ["tc", "qdisc", "del", "dev", shaper, "root"]), check=True)
         now = time.monotonic()
         assert flood.mbps(now + 2.5, now + 4.5) == pytest.approx(5, rel=0.12)

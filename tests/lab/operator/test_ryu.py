@@ -46,8 +46,16 @@ def test_it_limits_beside_a_learning_switch_or_forwards_by_itself(site):
     assert any("table=10" in line and "dl_dst" in line for line in site.entries("host1"))
     assert not any("0xfa1b" in line for line in site.entries("leaf1"))
     assert 'fairhose_device_up{device="host1",kind="switch"} 1.0' in site.metrics()
+
+    for machine in ("control", "host1", "host2"):
+        site.run(machine, r"sed -i 's/^  shop:$/&\n    gateway: shop-2/' /etc/fairhose/fabric.yaml")
+    for host in ("host1", "host2"):
+        site.systemctl(host, "reload", "fairhose-agent")
     site.run("control", "kill -HUP $(cat control.ryu.pid)")
     until(lambda: site.status()["reloads"], "the reload")
+    site.run("shop-2", "ip link set eth0 address 00:00:5e:00:01:01")  # as a router behind its port
+    site.run("shop-1", "ip neigh flush all")
+    assert site.tcp_mbps("shop") == pytest.approx([19], rel=0.1)  # its minimum is 12
 
     site.stop("control", "ryu")
     until(lambda: not site.status(), "the loop to end with its manager")
