@@ -57,7 +57,8 @@ def received(lab, vm, what="packets"):
 
 
 def answered(lab, vm, address):
-    return lab.run(vm, "ping", "-c3", "-i0.05", "-W0.5", address).stdout.count("bytes from")
+    ping = lab.run(vm, "ping", "-c3", "-i0.05", "-W0.5", "-s1000", address)
+    return ping.stdout.count("bytes from")
 
 
 def test_a_new_pairs_first_packets_pass_at_once(lab):
@@ -66,11 +67,11 @@ def test_a_new_pairs_first_packets_pass_at_once(lab):
 
 
 def test_equal_addresses_lead_to_the_own_tenants_vm(lab):
-    before = received(lab, "blue 2; true")
+    before = received(lab, "blue 2; true", "bytes")
     assert answered(lab, "red-1", "10.0.0.2") == 3
-    assert received(lab, "blue 2; true") == before
+    assert received(lab, "blue 2; true", "bytes") < before + 1000  # its own tenant's multicast
     assert answered(lab, "blue-1", "10.0.0.2") == 3
-    assert received(lab, "blue 2; true") >= before + 3
+    assert received(lab, "blue 2; true", "bytes") >= before + 3000
 
 
 def test_a_vm_knows_its_own_tenants_vms_by_name(lab):
