@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fairhose.controller.overrides import Overrides
-from fairhose.fabric.files import load_fabric
+from fairhose.fabric.files import load_fabric, parse_fabric
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.gperfisol.network import load_network
 from fairhose.models.prices.rule import load_rule
@@ -34,6 +34,12 @@ def test_a_fabric_file_keeps_its_rates_and_assumes_nothing_of_its_switches(relea
     assert fabric.topology.vm_max.tolist() == [40] * 4
     assert fabric.wiring.dpid["host2"] == 0x302
     assert not fabric.queues.drop_precedence
+
+
+def test_a_fabric_file_that_names_a_shaper_device_leaves_the_agent_to_find_the_vm(released):
+    text = (released / "examples/operator/fabric.yaml").read_text()
+    fabric = parse_fabric(text.replace("port: 11,", "port: 11, shaper: veth7,"))
+    assert [(vm.port, vm.device) for vm in fabric.wiring.vms[:2]] == [(11, None)] * 2
 
 
 def test_every_scenario_opens(released):

@@ -50,11 +50,10 @@ class Attacher:
 
     def clear(self) -> None:
         """Removes all that is the agent's, and leaves each VM's own device on the bridge."""
-        bridge = self._bridge()
-        for port, name in self._device_names(bridge).items() if bridge else ():
-            if bridge and Names.at(port).port in bridge.ports:
-                bridge.put(name, port, name)
-        self._detach_unwanted(None, {})
+        if bridge := self._bridge():
+            for port, name in self._device_names(bridge).items():
+                bridge.hand_over(name, port)
+        self._detach_unwanted(self._bridge(), {})
 
     def _bridge(self) -> Bridge | None:
         """Without one, the devices that the fabric file names are shaped wherever they are."""

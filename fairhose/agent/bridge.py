@@ -39,6 +39,16 @@ class Bridge:
             commands.append(["set", "Interface", name, f"ofport_request={number}"])
         _configure(commands)
 
+    def hand_over(self, device: str, number: int) -> None:
+        """Leaves a VM's own device at its port, as if no agent had put it there."""
+        commands = [["del-port", self.name, each] for each in self._displaced(device, number)]
+        commands += [
+            ["--may-exist", "add-port", self.name, device],
+            ["set", "Interface", device, f"ofport_request={number}"],
+            ["remove", "Interface", device, "external_ids", _MARK],
+        ]
+        _configure(commands)
+
     def remove(self, names: list[str]) -> None:
         _configure([["--if-exists", "del-port", self.name, name] for name in names])
 

@@ -4,6 +4,7 @@ import logging
 import select
 import signal
 import socket
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -13,7 +14,7 @@ from fairhose.agent.attacher import Attacher
 from fairhose.agent.host import HostShapers
 from fairhose.agent.service import MOST_STREAMS, AgentService
 from fairhose.agent.vms import vms_of
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.files import load_fabric
 from fairhose.fabric.renumbering import refuse_renumbering
 from fairhose.proto import transport
@@ -55,6 +56,13 @@ class _DeviceWatch:
             self.attacher.look()
 
 
+def _keep_time(shapers: HostShapers) -> None:
+    while True:
+        time.sleep(_WAKE_S)
+        shapers.enforce_lease()
+        shapers.make_classes()
+
+
 def clear_host(path: Path, host: str) -> None:
     local = vms_of(load_fabric(path), host)
     Attacher(HostShapers(local.by_port), local).clear()
@@ -78,10 +86,13 @@ def run_agent(
     add_AgentServicer_to_server(AgentService(shapers), server)
     server.start()
     log.info("agent started", extra={"host": host, "listen": target})
+    # Attaching a device can take seconds, and the lease must not wait for that.
+    timers = threading.Thread(target=_keep_time, args=(shapers,), name="lease", daemon=True)
+    timers.start()
     while True:
         watch.wait(_WAKE_S)
-        shapers.enforce_lease()
-        shapers.make_classes()
+        if not timers.is_alive():
+            raise UnavailableError("the agent can no longer end its lease")
         if not signals:
             continue
         if signals.popleft() != signal.SIGHUP:

@@ -81,7 +81,11 @@ def prepare(vm: Vm, device: str, relayed: bool) -> Attachment:
 
 def remove(port: int) -> None:
     names, there = Names.at(port), present()
-    batch("ip", (f"link del {name}" for name in (names.shaper, names.relay) if name in there))
+    batch(
+        "ip",
+        (f"link del {name}" for name in (names.shaper, names.relay) if name in there),
+        check=False,
+    )
 
 
 def release(device: str) -> None:

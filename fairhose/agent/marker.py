@@ -28,6 +28,7 @@ from fairhose.agent.classes import (
 from fairhose.agent.devices import Attachment
 from fairhose.agent.vms import Vm
 from fairhose.bpf.library import EGRESS, INGRESS, Programs
+from fairhose.errors import UnavailableError
 from fairhose.fabric.keys import find
 from fairhose.fabric.marks import dscp
 from fairhose.proto.agent import MAC_BITS, UNLISTED, Ids, pair_id, split_id
@@ -113,7 +114,7 @@ class Marker:
 
     def detach(self, attachment: Attachment) -> None:
         """Frees the VM's own device, if that is still there."""
-        with suppress(OSError):
+        with suppress(OSError, UnavailableError):
             for side in (INGRESS, EGRESS):
                 self._programs.detach(if_indextoname(attachment.device), side)
 

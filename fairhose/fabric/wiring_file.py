@@ -115,4 +115,6 @@ def _mac(text: str) -> int:
 def _device(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}", text):
         raise ValueError(f"{text[:64]!r} is not a device name: up to 15 letters, digits, _ . or -")
+    if re.fullmatch(r"fairhose\d+[a-z]", text):
+        raise ValueError(f"names such as {text!r} are kept for the agent's own devices")
     return text

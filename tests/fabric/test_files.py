@@ -108,6 +108,16 @@ def test_drop_precedence_is_on_by_default_only_where_the_switches_are_emulated()
         read("drop_precedence: wred")
 
 
+def test_the_keys_of_a_real_network_are_read():
+    keys = "  mtu: 9000\n  link_delay: 5us\n  queues: {framing_bytes: 20}\n  leaves:"
+    text = CLEAN.replace("  leaves:", keys).replace("    min:", "    gateway: shop-2\n    min:", 1)
+    fabric = parse_fabric(text.replace("1: host1,", "1: {host: host1, device: vnet0},", 1))
+    assert (fabric.frame_bytes, fabric.vm_mtu) == (9014, 8950)
+    assert fabric.link_delay_ms == pytest.approx(0.005)
+    assert (fabric.tenants[0].gateway, fabric.emulated().queues.framing_bytes) == ("shop-2", 20)
+    assert [vm.device for vm in fabric.wiring.vms[:2]] == ["vnet0", None]
+
+
 def test_a_file_from_windows_reads_the_same(tmp_path):
     path = tmp_path / "f.yaml"
     path.write_bytes(b"\xef\xbb\xbf" + f"---\n\n{CLEAN}\n\n".replace("\n", "\r\n").encode())
@@ -138,6 +148,21 @@ def test_names_that_look_like_other_things_stay_as_written():
         ("fabric:", "version: 2\nfabric:", ":1: version: this release reads up to version 1"),
         ("    min:", "    class: 1\n    min:", "fabric.queues has no class above 0"),
         ("1: host1,", "1: {host: host1, shaper: 'a;b'},", "'a;b' is not a device name"),
+        ("1: host1,", "1: {host: host1, device: '-x'},", "'-x' is not a device name"),
+        ("1: host1,", "1: {host: host1, device: fairhose1s},", "the agent's own devices"),
+        (
+            "host1, shop-2: host3",
+            "{host: host1, device: t}, b: {host: host1, device: t}",
+            "same dev",
+        ),
+        ("  leaves:", "  mtu: 576\n  leaves:", "fabric.mtu: "),
+        ("  leaves:", "  link_delay: 5\n  leaves:", "fabric.link_delay: '5' needs a unit"),
+        ("  leaves:", "  link_delay: 2s\n  leaves:", "must be at most 1000ms"),
+        (
+            "    min:",
+            "    gateway: shop-9\n    min:",
+            "gateway: unknown VM of this tenant 'shop-9'",
+        ),
         ("1: host1,", "1: {host: host1, mac: '01:00:00:00:00:01'},", "not a unicast MAC"),
         ("tenants:", "switches: {leaf1: {dpid: 1}, leaf2: {dpid: 0x1}}\ntenants:", "same datapath"),
         ("tenants:", "switches: {leaf1: {ports: {host3: 1}}}\ntenants:", "unknown neighbour"),

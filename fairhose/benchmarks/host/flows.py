@@ -41,6 +41,7 @@ class OffloadedFlow:
             sender.connect(receiver.getsockname())
         else:
             sender.setsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, b"cubic")
+            sender.setsockopt(socket.SOL_TCP, socket.TCP_SYNCNT, 4)  # half a minute
             with receiver as listener:
                 listener.listen()
                 sender.connect(listener.getsockname())

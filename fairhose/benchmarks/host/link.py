@@ -74,6 +74,10 @@ def _join_hosts(machines: Machines) -> None:
         middle.run("ip", f"link set {name} up")
     with a.entered():
         run("ethtool", "-K", "uplink", "tso", "off", "tx-udp-segmentation", "off")
+    with middle.entered():  # the receiver's veth then merges frames again, as a real card does
+        run("ethtool", "-K", "far", "tso", "off")
+    with b.entered():
+        run("ethtool", "-K", "uplink", "gro", "on", "rx-udp-gro-forwarding", "on")
     middle.run("tc", *relay("near", "far"))
     device = "queue" if queues.drop_precedence else "far"
     if queues.drop_precedence:

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from fairhose.agent.programs import batch
+from fairhose.agent.programs import batch, run
 from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.errors import UnavailableError
 from fairhose.fabric.files import load_fabric
@@ -34,6 +34,7 @@ class Namespace:
         with _returning():
             _call("unshare", _NETWORK)
             self._fd = os.open(_CURRENT, os.O_RDONLY)
+            run("sysctl", "-qe", "net.ipv6.conf.default.disable_ipv6=1")  # so that it is quiet
         self.path = f"/proc/{os.getpid()}/fd/{self._fd}"
 
     @contextmanager
@@ -94,7 +95,7 @@ class Machines:
         inner = f"name eth0 address {format_mac(wired.mac)} mtu {mtu} netns {guest.path}"
         self.host_of(vm).run("ip", f"link add {outer} type veth peer {inner}")
         address = f"address add {wired.address} dev eth0"
-        guest.run("ip", "link set eth0 addrgenmode none", address, "link set eth0 up")
+        guest.run("ip", address, "link set eth0 up")
 
     def start_agent(self, host: str, before: Sequence[str] = ()) -> RemoteAgent:
         """Returns once it answers. `before` goes in front of its command line."""
