@@ -17,10 +17,8 @@ from fairhose.agent.classes import (
     BROADCAST,
     CLASS,
     LEAST_MBPS,
-    LEAST_QUEUE_PACKETS,
     OTHER,
     PARENT,
-    QUEUE_S,
     Classes,
     largest_packet_bytes,
     short_queue_bytes,
@@ -32,8 +30,6 @@ from fairhose.errors import UnavailableError
 from fairhose.fabric.keys import find
 from fairhose.fabric.marks import dscp
 from fairhose.proto.agent import MAC_BITS, UNLISTED, Ids, pair_id, split_id
-
-__all__ = ["LEAST_QUEUE_PACKETS", "QUEUE_S", "Marker"]
 
 # Without a controller the fabric's queues may stand, and TCP needs a queue in proportion to those.
 _QUEUE_SCALE_WITHOUT_LEASE = 4
