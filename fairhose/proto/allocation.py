@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -15,6 +16,7 @@ from fairhose.proto.v1 import allocator_pb2 as wire
 SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
 
 _MOST_SPARSE_PLANES = 32  # which bounds how far a message grows when it is decoded
+_MOST_KEPT_SHARES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,14 +149,21 @@ def _topology(message: wire.Topology) -> Topology:
 
 
 def _routes(message: wire.Routes) -> Routes:
-    if message.planes or message.position:
-        share = _with_zeros(message)
-    else:
+    if not (message.planes or message.position):
         share = _rows("routes.share", message.share, len(message.src_host))
-    return Routes(_indices(message.src_host), _indices(message.dst_host), share)
+        return Routes(_indices(message.src_host), _indices(message.dst_host), share)
+    if len(message.src_host) * message.planes > _MOST_KEPT_SHARES:
+        return _with_zeros(message)
+    return _last_with_zeros(message.SerializeToString())
 
 
-def _with_zeros(message: wire.Routes) -> Floats:
+@lru_cache(maxsize=1)
+def _last_with_zeros(data: bytes) -> Routes:
+    """A controller's routes seldom change, and their table grows faster than its pairs."""
+    return _with_zeros(wire.Routes.FromString(data))
+
+
+def _with_zeros(message: wire.Routes) -> Routes:
     if not 1 <= message.planes <= _MOST_SPARSE_PLANES:
         raise InputError(f"with positions, routes.planes must be from 1 to {_MOST_SPARSE_PLANES}")
     position, size = _indices(message.position), len(message.src_host) * message.planes
@@ -166,7 +175,7 @@ def _with_zeros(message: wire.Routes) -> Floats:
         raise InputError("routes.share has a route without any share")
     share = np.zeros((len(message.src_host), message.planes))
     share.put(position, _floats(message.share))
-    return share
+    return Routes(_indices(message.src_host), _indices(message.dst_host), share)
 
 
 def _rows(place: str, values: Sequence[float], rows: int) -> Floats:

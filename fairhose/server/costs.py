@@ -25,7 +25,7 @@ class _SolverBytes(NamedTuple):
     crossing: int  # one link on one pair's path, which is a coefficient of the LP
 
 
-_PAIR, _LINK = 150, 130
+_PAIR, _LINK, _ROUTE = 150, 130, 50
 _TRUNK_SHARE, _TRUNK_LINK = 30, 40  # each plane of a trunk, and each link that it really uses
 _PAIR_WITH_OVERHEAD, _CHARGED_PAIR, _COPIED_LINK = 40, 100, 35
 _FEW_COPIES = 1_000_000  # not worth counting more exactly
@@ -64,12 +64,17 @@ def allocation_cost(
     leaves, pods = len(topology.leaf_pod), len(topology.core_mbps)
     links = 2 * (len(topology.vm_host) + len(topology.host_leaf) + (leaves + pods) * planes)
     per_plane = 4 if pods > 1 else 2  # links between switches on a path
-    memory = pairs * _PAIR + links * _LINK + 3 * array_bytes(routes)
+    memory = pairs * _PAIR + links * _LINK + array_bytes(routes)
     if planes > 1:
-        # Pairs share a trunk if they have the same leaves and the same route.
-        routed, used = (len(routes.share), np.count_nonzero(routes.share)) if routes else (0, 0)
-        shares = min(min(pairs, leaves**2 + routed) * planes, MAX_TRUNK_SHARES)
-        used = min(min(pairs, leaves**2) * planes + int(used), shares)
+        # Pairs share a trunk if they have the same leaves, and the same plane, split or no route.
+        routed, used = (
+            (len(routes.share), int(np.count_nonzero(routes.share != 0))) if routes else (0, 0)
+        )
+        whole = int(np.count_nonzero(routes.share == 1)) if routes else 0
+        pinned, split = min(whole, leaves**2 * planes), max(routed - whole, 0)
+        shares = min(min(pairs, leaves**2 + pinned + split) * planes, MAX_TRUNK_SHARES)
+        used = min(min(pairs, leaves**2) * planes + used - whole + pinned, shares)
+        memory += routed * _ROUTE
         memory += shares * _TRUNK_SHARE + used * per_plane * _TRUNK_LINK
     if overhead is not None:  # each pair that has one may need a copy of its path
         charged = int(np.count_nonzero(overhead))

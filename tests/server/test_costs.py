@@ -10,7 +10,8 @@ import pytest
 from fairhose.allocation.lp import MAX_LP_PAIRS, incidence
 from fairhose.allocation.problem import build_problem, with_overhead
 from fairhose.allocation.solve import warm_up
-from fairhose.fabric.generate import mixed_sample, sparse_sample
+from fairhose.controller.routing import placement
+from fairhose.fabric.generate import mixed_sample, paper_sample, sparse_sample
 from fairhose.fabric.topology import Routes
 from fairhose.models.delay.graph import build_graph
 from fairhose.models.delay.predictor import MAX_HOPS, MAX_QUEUES
@@ -54,6 +55,23 @@ def test_overheads_of_many_values_stay_within_the_estimate(routed):
     finally:
         tracemalloc.stop()
     estimate = costs.allocation_cost("gnn", *inputs, overhead).memory_bytes
+    assert estimate / 5 < peak < estimate
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_route_for_every_pair_of_hosts_stays_within_the_estimate(split):
+    sample, solve = paper_sample("288_16_50", 0), load_solver("gnn")
+    t, demands = sample.topology, sample.demands
+    routes = placement.routes_for(t, demands.src, demands.dst, placement.no_routes(t.planes))
+    routes = replace(routes, share=(routes.share + split) / (1 + split * t.planes))
+    warm_up(solve)
+    tracemalloc.start()
+    try:
+        solve(build_problem(t, demands, routes), "fair", None, math.inf)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    estimate = costs.allocation_cost("gnn", t, demands, routes).memory_bytes
     assert estimate / 5 < peak < estimate
 
 
