@@ -39,6 +39,13 @@ SETTLED_INTERVALS = 10
 _PROMPT_PART = 1 / 3  # of the time: what plans between the intervals may take in the long run
 
 
+def settle_collector() -> None:
+    """A full collection would walk every flow of every switch. The usual threshold would also
+    walk an interval's calls to the agents, which free themselves."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 class Controller:
     """Only `post` and `call` may be used from other threads."""
 
@@ -105,7 +112,7 @@ class Controller:
             if self.clock() >= due_s:
                 self.tick()
                 if self.counts["intervals"] == SETTLED_INTERVALS:
-                    gc.freeze()  # a full collection would walk every flow of every switch
+                    settle_collector()
                 # After a stall the loop takes up a new beat, and does not hurry to catch up.
                 due_s = max(due_s, self.clock() - self.settings.interval_s * 0.9)
                 due_s += self.settings.interval_s

@@ -34,10 +34,7 @@ def capacity_for(fabric: Fabric) -> Capacity:
     """Measures the kernel datapath, where there is one, which takes some seconds."""
     if why_unavailable() or not has_kernel_datapath():
         return ANYWHERE
-    found = measured_capacity(fabric)
-    return Capacity(
-        max(found.link_mbps, ANYWHERE.link_mbps), max(found.total_mbps, ANYWHERE.total_mbps), True
-    )
+    return measured_capacity(fabric)
 
 
 def measured_capacity(fabric: Fabric) -> Capacity:
@@ -53,7 +50,7 @@ def measured_capacity(fabric: Fabric) -> Capacity:
             lab.link("leaf1", "spine", mbps=link_mbps)
             if _tcp_mbps(lab) >= _CARRIED * link_mbps:
                 break
-            link_mbps /= 2
+            link_mbps = max(link_mbps / 2, ANYWHERE.link_mbps)
     return Capacity(link_mbps, total_mbps, measured=True)
 
 

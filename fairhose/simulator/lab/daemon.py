@@ -71,7 +71,7 @@ class Daemon:
             self._add(f"agent:{host}", [*entering(ovs.namespace), *agent], ovs.environment)
         commands = Path(control_socket().removeprefix("unix:"))  # it opens once all is loaded
         while not commands.exists() and self._running["controller"].poll() is None:
-            time.sleep(0.02)
+            time.sleep(0.1)
         for ovs in (network.fabric_ovs, *network.ovs.values()):
             ovs.connect()
 

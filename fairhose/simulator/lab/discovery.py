@@ -40,10 +40,11 @@ def why_unavailable() -> str | None:
         return "the lab needs root"
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:
         return f"the lab needs these packages: {' '.join(missing)}"
-    if not os.access("/dev/net/tun", os.W_OK):
-        return "the lab needs /dev/net/tun"
-    error = _error_of("true")
-    return None if error is None else f"the lab needs namespaces ({error})"
+    if (error := _error_of("true")) is not None:
+        return f"the lab needs namespaces ({error})"
+    if not (os.access("/dev/net/tun", os.W_OK) or has_kernel_datapath()):
+        return "the lab needs /dev/net/tun, or the kernel's openvswitch module"
+    return None
 
 
 @cache

@@ -14,7 +14,7 @@ from fairhose.allocation.kernels import link_load
 from fairhose.fabric.keys import pair_keys
 from fairhose.fabric.model import Fabric, Link
 from fairhose.fabric.topology import Routes, Topology
-from fairhose.simulator.fluid.network import FluidNetwork
+from fairhose.simulator.fluid.network import FluidNetwork, Wire
 from fairhose.simulator.fluid.regimes import Regime
 from fairhose.simulator.fluid.simulation import Watcher, simulate
 from fairhose.simulator.lab.handle import Lab
@@ -172,9 +172,8 @@ class _Reader:
         listed = {(pair["src"], pair["dst"]): pair["limit_mbps"] for pair in status["pairs"]}
         limits = np.array([listed.get(names, 0.0) for names in self.names]) * (step.offer.mbps > 0)
         self.auditor.note_limits(step.number, np.bincount(offers.src, limits, len(self.fabric.vms)))
-        network = FluidNetwork(
-            step.topology, offers.src, offers.dst, self._routes(step.topology, status)
-        )
+        routes, wire = self._routes(step.topology, status), Wire.of(self.fabric)
+        network = FluidNetwork(step.topology, offers.src, offers.dst, routes, wire=wire)
         record.utilisation[step.number] = network.utilisation(link_load(network.paths, delivered))
 
         record.fallbacks = status["fallbacks"]

@@ -129,7 +129,7 @@ class Lab:
     def wait_ready(self, timeout_s: float = _START_S) -> None:
         """Until every device holds what it should, every sound link is in use, and the server
         answers the controller."""
-        stop_s = time.monotonic() + timeout_s
+        began_s = time.monotonic()
         while True:
             lab = self._ask("describe")
             if ended := [part for part, pid in lab["pids"].items() if not pid]:
@@ -141,9 +141,9 @@ class Lab:
             if not waiting:
                 self._ask("connected")
                 return
-            if time.monotonic() > stop_s:
+            if (waited_s := time.monotonic() - began_s) > timeout_s:
                 raise UnavailableError(f"the lab did not become ready: {waiting}")
-            time.sleep(0.1)
+            time.sleep(max(0.1, waited_s / 30))  # on a slow machine, asking holds up the parts
 
     def command(self, place: str, words: Sequence[str]) -> list[str]:
         """The command line that runs `words` in a VM or host, or beside a leaf or spine.

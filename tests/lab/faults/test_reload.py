@@ -34,7 +34,7 @@ def test_tenants_come_go_and_move_and_the_others_lose_no_packet(start_lab):
     flows = lab.run("a", "ovs-ofctl", "-OOpenFlow13", "dump-flows", "br-int").stdout
     meters = lab.run("a", "ovs-ofctl", "-OOpenFlow13", "dump-meters", "br-int").stdout
     assert f"in_port={gone}" not in flows
-    assert meters.count("meter=") == 2  # steady-1's pair, and its unlisted pairs
+    assert meters.count("meter=") == 3  # steady-1's pair, its unlisted pairs, and its broadcasts
 
     oversold = NETWORK + STEADY.replace("2Mbps", "30Mbps").replace("5Mbps", "30Mbps")
     with pytest.raises(InputError, match="oversold"):
