@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import CancelledError
 
+import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -261,3 +262,21 @@ def test_a_stopped_controller_keeps_no_caller_waiting(tmp_path):
     loop.join(30)
     with pytest.raises(CancelledError):
         controller.call(lambda: 7).result(5)
+
+
+def test_a_floor_that_must_wait_for_room_is_granted_in_the_same_interval(tmp_path):
+    text = FABRIC.replace("l1: [h1]", "l1: [h1, h3]").replace("g2: h2", "g2: h2, g3: h3")
+    world = flooded(tmp_path, text)
+    world.controller.dataplane.notice("h3", np.array([world.pair_id("g3", "g2")], np.uint64))
+    world.controller.answer_notices()
+    grants = [world.agents[host].shapers.limits.grant_mbps.max() for host in ("h1", "h3")]
+    assert grants == pytest.approx([6, 6])
+
+
+def test_usage_has_each_pairs_mean_frame(tmp_path):
+    world = flooded(tmp_path, FABRIC.replace("spines:", "mtu: 9000, spines:"))
+    controller, world.controller = world.controller, None
+    world.wants[BRONZE] = 0
+    world.run()
+    frame_bytes = controller.dataplane.read().frame_bytes
+    assert frame_bytes == pytest.approx([9014, np.nan], rel=0.01, nan_ok=True)

@@ -9,7 +9,7 @@ import pytest
 
 from fairhose.benchmarks.grants import HOSTS, LEAF, green_soak, random_fabric, storms
 from fairhose.controller.api.status import status
-from fairhose.controller.devices import dataplane as dataplane_module
+from fairhose.controller.devices import handover
 from fairhose.simulator.devices.world import World
 
 
@@ -109,5 +109,5 @@ def test_green_never_overbooks_a_link_or_a_minimum():
 
 @pytest.mark.slow
 def test_it_would_if_grants_changed_hands_in_one_step(monkeypatch):
-    monkeypatch.setattr(dataplane_module, "safe_grants", lambda _, keys, wanted, *held: wanted)
+    monkeypatch.setattr(handover, "safe_grants", lambda _, keys, wanted, *held: wanted)
     assert green_soak(1000, seed=1).overbooked

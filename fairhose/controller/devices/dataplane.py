@@ -15,8 +15,8 @@ from fairhose.controller.demand.estimates import Usage
 from fairhose.controller.demand.limits import Limits
 from fairhose.controller.devices.counters import CounterValues
 from fairhose.controller.devices.entries import EntryChange, Program
-from fairhose.controller.devices.handover import safe_grants
-from fairhose.controller.devices.host_rows import AllLimits, HostRows, stacked
+from fairhose.controller.devices.handover import Handover
+from fairhose.controller.devices.host_rows import AllLimits
 from fairhose.controller.devices.metering import AllMeters
 from fairhose.controller.devices.meters import LimitTable
 from fairhose.controller.devices.mirror import Mirror
@@ -30,13 +30,12 @@ from fairhose.controller.devices.usage import Arrivals, usage_from
 from fairhose.controller.devices.vm_meters import VmMeters
 from fairhose.controller.loop import State
 from fairhose.controller.settings import Settings
-from fairhose.fabric.keys import Keys, ends, find, merged, take
+from fairhose.fabric.keys import Keys, merged
 from fairhose.fabric.model import Fabric
 from fairhose.fabric.topology import Flags, Floats
 from fairhose.proto.agent import NO_LIMITS, HostLimits, Ids, Reading, Receipt, Update
 
 _NO_METER_IDS = "out of meter ids: further pairs share their VM's common meter"
-_NEARLY = 0.99
 _AUDITED_FLOWS = 500  # in an interval, on average: parsing them is slow
 _SETTLE_S = 10.0  # Open vSwitch waits up to 8 s between attempts to reconnect
 
@@ -86,6 +85,7 @@ class Dataplane:
         self.programs = {name: hosts.program(index) for index, name in enumerate(fabric.hosts)}
         self.underlay = UnderlayPrograms(fabric, layout.first_table) if settings.routed else None
         self.stopped = StoppedHosts(fabric, self.stopped)
+        self._handover = Handover(self.ids, list(shapers.values()), self.stopped)
         self._limits = Limits.none(fabric.topology, coloured=False)
         self._wanted = AllLimits.of([NO_LIMITS] * len(fabric.hosts))
         self.by_name: dict[str, Mirror] = {}
@@ -146,9 +146,7 @@ class Dataplane:
 
     def held_grants(self) -> tuple[Keys, Floats]:
         """The most that each pair may have been granted, by this controller or an earlier one."""
-        held = [each.most_held() for each in self.shapers.values()] or [NO_LIMITS]
-        pairs = self.ids.pairs_in(HostRows.of([each.ids for each in held]))
-        return pairs.keys, stacked(held, "grant_mbps").take(pairs.rows)
+        return self._handover.held_grants()
 
     def read(self) -> Usage:
         """Reads each host's shapers, or its meters while its agent is not answering."""
@@ -231,10 +229,10 @@ class Dataplane:
         ):
             self._install_limits(self._wanted, lower_only=True, renew=False)
         self._install_programs(programs, retry=True)
-        safe = self._safe_grants(limits)
+        safe = self._safe_grants()
         self._install_limits(self._granting(safe), lower_only=False, renew=renew)
-        if (hosts := self._awaiting_grants(state, safe)).any():
-            wanted = self._granting(self._safe_grants(limits))
+        if (hosts := self._handover.awaiting_floors(state, safe)).any():
+            wanted = self._granting(self._safe_grants())
             sent = self._send_updates(wanted, lower_only=False, renew=False, hosts=hosts)
             self.environment.wait([each.receipt for each in sent], self.settings.stage_timeout_s)
             _take_receipts(sent)
@@ -288,47 +286,10 @@ class Dataplane:
             return self._wanted
         return replace(self._wanted, grant_mbps=self.ids.grants_on_hosts(grant_mbps))
 
-    def _safe_grants(self, limits: Limits) -> Floats:
-        """The grants that may be given now."""
+    def _safe_grants(self) -> Floats:
         if not self.shapers or self.settings.observe_only:
-            return limits.grant_mbps
-        t, (keys, held), wanted = self.fabric.topology, self.held_grants(), limits.grant_mbps
-        if not np.array_equal(keys, limits.keys):
-            held_keys, keys = keys, merged(limits.keys, keys)
-            wanted = take(wanted, *find(limits.keys, keys), 0.0)
-            held = take(held, *find(held_keys, keys), 0.0)
-        if self.stopped.witnesses:
-            held = held * ~self.stopped.written_off(keys)
-        if unread := [host for host, each in enumerate(self.shapers.values()) if not each.may_hold]:
-            wanted = np.where(self._unsure(keys, unread), np.minimum(wanted, held), wanted)
-        frozen = self._unmeasured | ~self._shaped
-        fixed = frozen[t.vm_host][keys >> 32] if frozen.any() else np.zeros(len(keys), bool)
-        safe = safe_grants(t, keys, wanted, held, fixed)
-        return safe if len(keys) == len(limits.keys) else safe[keys.searchsorted(limits.keys)]
-
-    def _unsure(self, keys: Keys, unread: list[int]) -> Flags:
-        """A host that has never been read may hold any grant of its tenants, unless it stopped."""
-        t, nobody = self.fabric.topology, np.zeros(len(self.fabric.hosts), bool)
-        receivers = np.zeros(len(t.vm_host), bool)
-        for host in unread:
-            spared = self.stopped.witnesses.get(host, nobody)[t.vm_host]
-            receivers |= np.isin(t.vm_tenant, t.vm_tenant[t.vm_host == host]) & ~spared
-        return receivers[ends(keys)[1]]
-
-    def _awaiting_grants(self, state: State, given: Floats) -> Flags:
-        """The hosts that are called again at once, since a grant had to wait for room.
-
-        For the others the next update will do: their pairs have their floors.
-        """
-        t, limits, plan = self.fabric.topology, state.limits, state.plan
-        rows = np.flatnonzero(given < limits.grant_mbps)
-        keys, given, wanted = limits.keys[rows], given[rows], limits.grant_mbps[rows]
-        if plan:
-            floor = take(plan.request.problem.floor, *find(plan.keys, keys), 0.0)
-            noticed = take(state.estimates.noticed, *find(state.estimates.keys, keys), False)
-            wanted = np.where(noticed, wanted, np.minimum(wanted, floor))
-        waiting = keys[given < _NEARLY * wanted]
-        return np.bincount(t.vm_host[waiting >> 32], minlength=len(self.fabric.hosts)) > 0
+            return self._limits.grant_mbps
+        return self._handover.safe_grants(self._limits, frozen=self._unmeasured | ~self._shaped)
 
     @property
     def _shaped(self) -> Flags:

@@ -10,13 +10,75 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.fabric.keys import Keys
+from fairhose.controller.demand.limits import Limits
+from fairhose.controller.devices.host_rows import HostRows, stacked
+from fairhose.controller.devices.pair_ids import PairIds
+from fairhose.controller.devices.shapers import RemoteShapers
+from fairhose.controller.devices.stopped_hosts import StoppedHosts
+from fairhose.controller.loop import State
+from fairhose.fabric.keys import Keys, ends, find, merged, take
 from fairhose.fabric.topology import Flags, Floats, Indices, Topology
+from fairhose.proto.agent import NO_LIMITS
 
 _ROUNDING = 1 + 1e-7
+_NEARLY = 0.99  # of its floor
 
 _Rows = NDArray[np.intp]
 _Ends = tuple[Keys, Keys]  # each pair's sender and receiver
+
+
+class Handover:
+    def __init__(self, ids: PairIds, hosts: list[RemoteShapers], stopped: StoppedHosts) -> None:
+        self.ids = ids
+        self.hosts = hosts
+        self.stopped = stopped
+
+    def held_grants(self) -> tuple[Keys, Floats]:
+        held = [each.most_held() for each in self.hosts] or [NO_LIMITS]
+        pairs = self.ids.pairs_in(HostRows.of([each.ids for each in held]))
+        return pairs.keys, stacked(held, "grant_mbps").take(pairs.rows)
+
+    def safe_grants(self, limits: Limits, frozen: Flags) -> Floats:
+        """The grants that may be given now. Those of the `frozen` hosts cannot be changed."""
+        t, (keys, held), wanted = self.ids.topology, self.held_grants(), limits.grant_mbps
+        if not np.array_equal(keys, limits.keys):
+            held_keys, keys = keys, merged(limits.keys, keys)
+            wanted = take(wanted, *find(limits.keys, keys), 0.0)
+            held = take(held, *find(held_keys, keys), 0.0)
+        if self.stopped.witnesses:
+            held = held * ~self.stopped.written_off(keys)
+        if unread := [host for host, each in enumerate(self.hosts) if not each.may_hold]:
+            wanted = np.where(self._unsure(keys, unread), np.minimum(wanted, held), wanted)
+        fixed = frozen[t.vm_host][keys >> 32] if frozen.any() else np.zeros(len(keys), bool)
+        safe = safe_grants(t, keys, wanted, held, fixed)
+        return safe if len(keys) == len(limits.keys) else safe[keys.searchsorted(limits.keys)]
+
+    def awaiting_floors(self, state: State, given: Floats) -> Flags:
+        """The hosts that must be called again at once, since a grant had to wait for room.
+
+        For the others the next update will do: their pairs have their floors, and none is new.
+        """
+        t, limits, plan = self.ids.topology, state.limits, state.plan
+        rows = np.flatnonzero(given < limits.grant_mbps)
+        if not len(rows):
+            return np.zeros(len(t.host_leaf), bool)
+        keys, given, wanted = limits.keys[rows], given[rows], limits.grant_mbps[rows]
+        if plan:
+            floor = take(plan.request.problem.floor, *find(plan.keys, keys), 0.0)
+            noticed = take(state.estimates.noticed, *find(state.estimates.keys, keys), False)
+            wanted = np.where(noticed, wanted, np.minimum(wanted, floor))
+        senders = ends(keys[given < _NEARLY * wanted])[0]
+        waiting = np.bincount(t.vm_host[senders], minlength=len(self.hosts)) > 0
+        return waiting & [each.installed is not None for each in self.hosts]
+
+    def _unsure(self, keys: Keys, unread: list[int]) -> Flags:
+        """A host that has never been read may hold any grant of its tenants, unless it stopped."""
+        t, nobody = self.ids.topology, np.zeros(len(self.hosts), bool)
+        receivers = np.zeros(len(t.vm_host), bool)
+        for host in unread:
+            spared = self.stopped.witnesses.get(host, nobody)[t.vm_host]
+            receivers |= np.isin(t.vm_tenant, t.vm_tenant[t.vm_host == host]) & ~spared
+        return receivers[ends(keys)[1]]
 
 
 def safe_grants(
