@@ -21,7 +21,7 @@ from fairhose.controller.demand.limits import Limits
 from fairhose.controller.devices.dataplane import Environment
 from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.controller.inference import served_by
-from fairhose.controller.runtime import SETTLED_INTERVALS, Controller
+from fairhose.controller.runtime import SETTLED_INTERVALS, Controller, settle_collector
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
 from fairhose.fabric.topology import Floats
@@ -162,7 +162,7 @@ def alone(intervals: int, pairs: int, churn: float, hosts: int = PAPER_HOSTS) ->
             controller.tick()
             between_s, ended = began.other_threads_s - ended.other_threads_s, _Clocks.now()
             if controller.counts["intervals"] == SETTLED_INTERVALS:
-                gc.freeze()  # as `Controller.run` does
+                settle_collector()  # as `Controller.run` does
             if number >= 0:
                 timings.cpu_s.append(ended.process_s - began.process_s + between_s)
                 _record(timings, controller, before, ended.wall_s - began.wall_s + between_s)
