@@ -48,5 +48,6 @@ DefaultTimeoutStartSec=10min
 ShowStatus=no
 END
 
+mount --make-rshared / # as on a real machine; credentials reach their services that way
 echo "$pid" >&3
 exec env -i container=fairhose /usr/lib/systemd/systemd --unit=multi-user.target 3>&-

@@ -25,5 +25,9 @@ for name in control "${SWITCHES[@]}"; do
     done
     enter "$name" systemctl start multi-user.target
 done
+for name in "${SWITCHES[@]}"; do # an idle switch then takes less of the emulated processor
+    vsctl "$name" set Open_vSwitch . other_config:n-revalidator-threads=1 \
+        other_config:stats-update-interval=600000
+done
 add_bridges system
 add_vms

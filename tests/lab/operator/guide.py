@@ -65,6 +65,8 @@ class Machines(ABC):
         blocks = [block for block in guide_blocks() if block[0].startswith(wanted_heading)]
         assert blocks, f"the guide has no commands under {wanted_heading!r}"
         for _, machines, commands in blocks:
+            if "is_connected" in commands:
+                until(self._checked_status, "the controller", self.patience_s)
             if commands.startswith("fairhose status"):
                 self.wait_converged()
             for machine in machines:
@@ -75,11 +77,14 @@ class Machines(ABC):
         with Remote(target) as controller, suppress(UnavailableError):
             return controller.status()
 
+    def _checked_status(self):
+        time.sleep(self.pause_s)
+        self.check_services()
+        return self.status()
+
     def wait_converged(self):
         def converged():
-            time.sleep(self.pause_s)
-            self.check_services()
-            status = self.status()
+            status = self._checked_status()
             if not status or not status["solver"] or status["fallback"]:
                 return None
             complete = all(d["installed"] == d["wanted"] for d in status["devices"])
