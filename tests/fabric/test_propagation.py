@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fairhose.controller.settings import Settings
 from fairhose.fabric.files import parse_fabric
 from fairhose.fabric.propagation import links_between, unreachable_objectives
 
@@ -42,3 +43,9 @@ def test_many_such_tenants_are_counted():
     lines = unreachable_objectives(parse_fabric(FABRIC + more))
     assert len(lines) == 11
     assert lines[-1].startswith("3 more tenants")
+
+
+def test_the_controller_logs_them_and_serves_the_fabric(tmp_path, caplog):
+    (path := tmp_path / "fabric.yaml").write_text(FABRIC)
+    fabric = Settings().load_fabric(path)
+    assert [record.cause for record in caplog.records] == unreachable_objectives(fabric) != []

@@ -67,7 +67,7 @@ class Framing:
         if not self.added_bytes:
             return self
         frame_bytes = np.broadcast_to(usage.frame_bytes, usage.keys.shape)
-        small = np.flatnonzero(frame_bytes < self.full_frame_bytes)
+        small = np.flatnonzero(frame_bytes < self._nearly_full_bytes)
         excess = self._excess_of(np.maximum(frame_bytes[small], _LEAST_FRAME_BYTES))
         src, vms = usage.keys >> 32, len(vm_min)
         sent_mbps = np.maximum(np.bincount(src, usage.sent_mbps, vms), 1e-12)
@@ -138,6 +138,11 @@ class Framing:
     @property
     def _full_overhead(self) -> float:
         return (1 + self.added_bytes / self.full_frame_bytes) / self._uncharged - 1
+
+    @property
+    def _nearly_full_bytes(self) -> float:
+        """The excess of larger frames is lost in the rounding."""
+        return 1 / (1 / self.full_frame_bytes + STEP / 2 * self._uncharged / self.added_bytes)
 
     def _excess_of(self, frame_bytes: Floats | np.float64) -> Floats:
         per_byte = 1 / frame_bytes - 1 / self.full_frame_bytes
