@@ -1,4 +1,4 @@
-"""A real controller process, and switches that the test plays over its Unix socket."""
+"""A real controller process, and switches that the test plays over a socket."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,8 @@ from tests.lab.waiting import until
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[3]
+RYU_PYTHON = ROOT / ".venv-ryu/bin/python"
 TEXT = """
 fabric: {spines: [s1, s2], spine_link: 20Mbps, host_link: 50Mbps, leaves: {l1: [h1], l2: [h2]}}
 tenants: {gold: {min: 1Mbps, vms: {g1: h1, g2: h2}}}
@@ -32,13 +35,13 @@ HEADER = struct.Struct("!BBHI")
 class PlayedSwitch:
     """It accepts every change, and holds nothing. All its ports begin in one state."""
 
-    def __init__(self, folder, name, state=ofp.OFPPS_LIVE):
+    def __init__(self, address, name, state=ofp.OFPPS_LIVE):
         self.name, self.states = name, dict.fromkeys(WIRING.ports[name], state)
         self.echoes = 0
         self.awake = threading.Event()
         self.awake.set()
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(folder / "openflow.sock"))
+        self.socket = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+        self.socket.connect(address)
         self._send(ofp.OFPT_HELLO, 0)
         threading.Thread(target=self._answer, daemon=True).start()
 
@@ -79,8 +82,8 @@ class PlayedSwitch:
 
 
 class Running:
-    def __init__(self, folder, process):
-        self.folder, self.process = folder, process
+    def __init__(self, folder, process, address):
+        self.folder, self.process, self.address = folder, process, address
 
     def status(self):
         with Remote(control_socket(self.folder)) as remote:
@@ -93,7 +96,7 @@ class Running:
         return [link["link"] for link in self.status()["links"]]
 
     def connect(self, name, **options):
-        switch = PlayedSwitch(self.folder, name, **options)
+        switch = PlayedSwitch(self.address, name, **options)
         until(lambda: self.fault(name) is None, f"{name} to be programmed")
         return switch
 
@@ -106,30 +109,52 @@ class Running:
         ]
 
 
-def start(folder, interval_s):
+@contextmanager
+def started(folder, command, address):
     (folder / "fabric.yaml").write_text(TEXT)
-    words = ["controller", folder / "fabric.yaml", "--run-dir", folder, "--enforce=none"]
-    with (folder / "log").open("w") as log:
-        command = [sys.executable, "-m", "fairhose", *words, f"--interval={interval_s}"]
-        process = subprocess.Popen([*command, f"--server=unix:{folder}/none"], stderr=log)
-    with process:
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as process:
         try:
-            running = Running(folder, process)
-            until(lambda: "controller started" in running.events(), "the controller", 300)
-            yield running
+            until(lambda: "controller started" in (folder / "log").read_text(), "its start", 300)
+            yield Running(folder, process, address)
         finally:
             process.kill()
 
 
-@pytest.fixture(scope="module")
-def controller(tmp_path_factory):
-    yield from start(tmp_path_factory.mktemp("run"), INTERVAL_S)
+def options(folder, interval_s):
+    return ["--enforce=none", f"--interval={interval_s}", f"--server=unix:{folder}/none"]
+
+
+def by_itself(folder, interval_s):
+    words = ["controller", folder / "fabric.yaml", "--run-dir", folder]
+    command = [sys.executable, "-m", "fairhose", *words, *options(folder, interval_s)]
+    return started(folder, command, str(folder / "openflow.sock"))
+
+
+def behind_ryu(folder, interval_s):
+    if not RYU_PYTHON.exists() or subprocess.run([RYU_PYTHON, "-c", "import ryu"]).returncode:
+        pytest.skip("needs the environment with Ryu that `make test` builds, with Python 3.11")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host, port = free.getsockname()
+    (folder / "ryu.conf").write_text(
+        f"[DEFAULT]\nofp_listen_host = {host}\nofp_tcp_listen_port = {port}\n"
+        f"[fairhose]\nfabric = {folder}/fabric.yaml\nrun_dir = {folder}\n"
+        f"options = {' '.join(options(folder, interval_s))}\n"
+    )
+    manager = [RYU_PYTHON, ROOT / "examples/ryu/manager.py", "--config-file", folder / "ryu.conf"]
+    return started(folder, [*manager, "fairhose.controller.ryu.plugin"], (host, port))
+
+
+@pytest.fixture(scope="module", params=[by_itself, behind_ryu])
+def controller(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("run"), INTERVAL_S) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
 def quiet_controller(tmp_path_factory):
     """Within a test, it sends nothing unasked."""
-    yield from start(tmp_path_factory.mktemp("run"), 60)
+    with by_itself(tmp_path_factory.mktemp("run"), 60) as running:
+        yield running
 
 
 def test_a_closed_connection_is_reported_without_a_send_and_leaves_no_thread(quiet_controller):
@@ -152,7 +177,7 @@ def test_the_listener_outlives_a_lack_of_descriptors(quiet_controller):
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, usual[1]))
     try:
         # An `accept` that already waits has its descriptor, so it takes two to fail one.
-        switches = [PlayedSwitch(quiet_controller.folder, name) for name in ("s2", "l2")]
+        switches = [PlayedSwitch(quiet_controller.address, name) for name in ("s2", "l2")]
         until(lambda: failed in quiet_controller.events(), "a failure to accept")
     finally:
         resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
@@ -168,6 +193,7 @@ def test_a_silent_switch_is_faulty_until_it_answers_and_keeps_its_links(controll
         assert controller.down() == []
         spine.awake.set()
         until(lambda: controller.fault("s1") is None, "its recovery")
+    until(lambda: controller.fault("s1") == "not connected", "the end of its connection")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Jumbo frames and framing on the lab's links, and IPv6 in its VMs."""
+"""Jumbo frames, framing and delay on the lab's links, and IPv6 in its VMs."""
 
 import json
 import time
@@ -6,7 +6,8 @@ import time
 import pytest
 
 from fairhose.benchmarks.routing.trials import fabric_text, tenant, vms_of
-from fairhose.errors import InputError
+from fairhose.errors import InputError, UnavailableError
+from fairhose.simulator.lab.discovery import why_no_link_delay
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic
 from tests.lab.routing.jamming import fails_when_jammed
@@ -64,3 +65,10 @@ def test_the_mtu_of_a_running_lab_cannot_change(lab):
 
 def test_a_plain_link_whose_queue_is_full_does_not_fail(lab):
     assert not fails_when_jammed(lab, "a", "spine1")
+
+
+def test_without_netem_a_link_delay_is_refused_with_the_reason():
+    if not why_no_link_delay():
+        pytest.skip("this kernel has netem; tests/kernel/test_lab.py tries the delay")
+    with pytest.raises(UnavailableError, match=r"^slow.yaml: fabric.link_delay: .* no netem"):
+        Lab.start(fabric_text(TENANTS, link_delay="5us"), source="slow.yaml")
