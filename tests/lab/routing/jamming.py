@@ -13,9 +13,9 @@ def fails_when_jammed(lab, tenant, spine):
         assert counts
         return sorted(counts)
 
+    before = flaps()
     with Traffic(lab) as traffic:
         traffic.udp(*vms_of(tenant), 20).first_report_s()
-        before = flaps()
         lab.link("leaf1", spine, mbps=0.002)
         time.sleep(2)
         return flaps() != before
