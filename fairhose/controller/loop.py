@@ -167,7 +167,7 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
     routes = placed = None
     earlier = state.plan.granting if state.plan else None
     if policy.routed:
-        placed = placement.routes_for(topology, demands.src, demands.dst, state.routes)
+        placed = _placed(state, topology, demands)
         routes, granting = refitted(topology, claims, placed, policy.headroom, earlier)
     else:
         granting = build_problem(topology, claims, None, policy.headroom, earlier)
@@ -196,6 +196,19 @@ def replan(state: State, allocator: Allocator, policy: Policy) -> State:
         limits=limits_for(pairs, granting, rate, booked, overheads, before, policy.coloured),
         plan=Plan(active.keys, request, allocation, fallback, routes is not placed, granting),
     )
+
+
+def _placed(state: State, topology: Topology, demands: Demands) -> Routes:
+    """Routes for the active pairs. The last plan's will do while nothing has changed."""
+    plan = state.plan
+    if (
+        plan
+        and plan.request.routes is state.routes
+        and plan.request.topology is topology
+        and np.array_equal(plan.keys, state.estimates.keys)
+    ):
+        return state.routes
+    return placement.routes_for(topology, demands.src, demands.dst, state.routes)
 
 
 def _checked_answer(

@@ -109,8 +109,7 @@ class Framing:
         src = ends(pairs.keys)[0]
         lapsed = usual if self.vm_excess is None else np.maximum(usual - self.vm_excess, 0)
         measured = self.latest.of(pairs.keys) + lapsed.take(src)
-        known = np.minimum(pairs.sent_mbps / np.maximum(mbps, 1e-12), 1)
-        known[pairs.greedy] = 1
+        known = np.maximum(np.minimum(pairs.sent_mbps / np.maximum(mbps, 1e-12), 1), pairs.greedy)
         excess = known * measured + (1 - known) * usual.take(src)
         excess = np.maximum(excess, self.busy.of(pairs.keys))
         most = self._excess_of(np.float64(_LEAST_FRAME_BYTES))

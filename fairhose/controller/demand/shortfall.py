@@ -31,6 +31,7 @@ class Shortfall:
         share, _ = split_minimums(src, dst, offered, vm_min, vm_min)
         owed = hose_floors(src, dst, offered, share, vm_min, 1e-3)
         missing = owed - usage.sent_mbps * usage.arrived
-        short = missing > TOLERANCE * owed + 1e-9
-        sure = (missing > _IN_FLIGHT * usage.limit_mbps) | find(self.keys, usage.keys)[1]
-        return Shortfall(usage.keys[short], (missing * sure)[short])
+        short = np.flatnonzero(missing > TOLERANCE * owed + 1e-9)
+        keys, missing = usage.keys[short], missing[short]
+        sure = (missing > _IN_FLIGHT * usage.limit_mbps[short]) | find(self.keys, keys)[1]
+        return Shortfall(keys, missing * sure)
