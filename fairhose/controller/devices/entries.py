@@ -67,9 +67,20 @@ class Meter(NamedTuple):
     burst_kbit: int = 0
 
 
+class MeterRates(NamedTuple):
+    """Many meters of one switch, as columns. They are one change, and only ever modified."""
+
+    ids: list[int]
+    kbps: list[int]
+    burst_kbit: list[int]
+
+    def __str__(self) -> str:
+        return f"{len(self.ids)} meters, the first {Meter(*(column[0] for column in self))}"
+
+
 class EntryChange(NamedTuple):
     verb: Literal["add", "modify", "delete"]
-    entry: FlowEntry | Group | Meter
+    entry: FlowEntry | Group | Meter | MeterRates
 
     def __str__(self) -> str:
         return f"{self.verb} {self.entry}"

@@ -79,7 +79,7 @@ class AllMeters:
         other_pairs = rows.hosts_with(~match.found) | (np.diff(old.starts) != np.diff(rows.starts))
         at = np.flatnonzero((kbps != old_kbps) | (burst != old_burst))
         own_rows = at - rows.starts[rows.host[at]]
-        columns, cuts = (own_rows.tolist(), kbps[at].tolist(), burst[at].tolist()), rows.subset(at)
+        columns, cuts = (own_rows, kbps[at], burst[at]), rows.subset(at)
         changes = {}
         for host in np.flatnonzero(hosts & (other_pairs | (np.diff(cuts.starts) > 0))).tolist():
             table = deepcopy(self.tables[host]) if pretend else self.tables[host]

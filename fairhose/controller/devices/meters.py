@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 from fairhose.controller.devices.buckets import Kbps, bucket_of
 from fairhose.controller.devices.counters import Counters, CounterValues
-from fairhose.controller.devices.entries import METER_IDS, Dump, EntryChange, Meter, MeterCounters
+from fairhose.controller.devices.entries import (
+    METER_IDS,
+    Dump,
+    EntryChange,
+    Meter,
+    MeterCounters,
+    MeterRates,
+)
 from fairhose.controller.devices.pipeline import Layout
 from fairhose.controller.devices.vm_meters import is_of_vm
 from fairhose.fabric.keys import find, take
@@ -70,14 +77,13 @@ class LimitTable:
     def lacks_ids(self, entries: int) -> bool:
         return self.metered and entries > len(METER_IDS)
 
-    def with_rates(self, rows: list[int], kbps: list[int], burst: list[int]) -> list[EntryChange]:
+    def with_rates(self, rows: NDArray[np.intp], kbps: Kbps, burst: Kbps) -> list[EntryChange]:
         """Changes the meters of these entries."""
-        old, changes, self._written = self.entries, [], []
-        for row, rate, kbit in zip(rows, kbps, burst, strict=True):
-            old.kbps[row], old.burst_kbit[row] = rate, kbit
-            changes.append(EntryChange("modify", Meter(old.meter_ids.item(row), rate, kbit)))
-            self._written.append(old.ids.item(row))
-        return changes
+        own = self.entries
+        own.kbps[rows], own.burst_kbit[rows] = kbps, burst
+        self._written = own.ids[rows].tolist()
+        rates = MeterRates(own.meter_ids[rows].tolist(), kbps.tolist(), burst.tolist())
+        return [EntryChange("modify", rates)] if len(rows) else []
 
     def with_pairs(self, ids: Ids, kbps: Kbps, burst: Kbps) -> list[EntryChange]:
         """Changes over to these entries. A pair that gets none shares its VM's common meter."""
@@ -97,15 +103,18 @@ class LimitTable:
         changes = [EntryChange("delete", Meter(each)) for each in old.meter_ids[gone].tolist()]
         for pair in old.ids[gone].tolist():
             self._zeroed_s.pop(pair, None)
-        free = np.setdiff1d(METER_IDS.start + np.arange(len(ids)), meter_ids)
-        meter_ids[new] = free[: len(new)]
-        same = take(old.kbps, row, known, 0) == kbps
-        changed = np.flatnonzero(~same | (take(old.burst_kbit, row, known, 0) != burst))
-        columns = (column[changed].tolist() for column in (ids, meter_ids, kbps, burst, known))
-        for pair, meter_id, rate, kbit, existed in zip(*columns, strict=True):
-            changes.append(EntryChange("modify" if existed else "add", Meter(meter_id, rate, kbit)))
-            if not existed:
-                changes.append(EntryChange("add", limit_flow(pair, meter_id)))
+        free = np.ones(len(METER_IDS), bool)
+        free[meter_ids[known] - METER_IDS.start] = False
+        meter_ids[new] = METER_IDS.start + np.flatnonzero(free[: len(ids)])[: len(new)]
+        same = (take(old.kbps, row, known, 0) == kbps) & (
+            take(old.burst_kbit, row, known, 0) == burst
+        )
+        changed = np.flatnonzero(known & ~same)
+        changes += self.with_rates(changed, kbps[changed], burst[changed])
+        columns = (column[new].tolist() for column in (ids, meter_ids, kbps, burst))
+        for pair, meter_id, rate, kbit in zip(*columns, strict=True):
+            changes.append(EntryChange("add", Meter(meter_id, rate, kbit)))
+            changes.append(EntryChange("add", limit_flow(pair, meter_id)))
             self._written.append(pair)
         return changes
 

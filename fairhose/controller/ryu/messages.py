@@ -1,6 +1,7 @@
 """Entries as OpenFlow 1.3 messages, and back."""
 
 import struct
+from collections.abc import Iterable
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from fairhose.controller.devices import entries
-from fairhose.controller.devices.entries import Dump, EntryChange, FlowEntry, Group, Meter
+from fairhose.controller.devices.entries import (
+    Dump,
+    EntryChange,
+    FlowEntry,
+    Group,
+    Meter,
+    MeterRates,
+)
 from fairhose.controller.ryu.framework import ofp, parser
 
 _EVERY_BIT = 2**64 - 1
@@ -16,7 +24,8 @@ _GROUP_TYPES = {"failover": ofp.OFPGT_FF, "select": ofp.OFPGT_SELECT, "all": ofp
 _GROUP_KINDS: dict[int, Any] = {number: kind for kind, number in _GROUP_TYPES.items()}
 _METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
 _METER_COMMANDS = {"add": ofp.OFPMC_ADD, "modify": ofp.OFPMC_MODIFY, "delete": ofp.OFPMC_DELETE}
-_METER_MOD = struct.Struct("!BBHI HHI HHII4x")  # the header, the meter, and its one band
+_METER_HEAD = struct.Struct("!BBHI HH")  # the header, the command and the flags
+_METER_BODY = struct.Struct("!I HHII4x")  # the meter, and its one band
 _LEARNED_PRIORITY = 40_000
 _ANY_SWITCH = SimpleNamespace(ofproto=ofp, ofproto_parser=parser)  # all that encoding asks of one
 
@@ -25,13 +34,10 @@ def encoded(datapath: Any, request: Any, xid: int) -> bytes:
     """An EntryChange, or one of the framework's messages, as it goes on the wire."""
     if isinstance(request, EntryChange):
         verb, entry = request
-        if isinstance(entry, Meter):  # thousands an interval, so without the framework's objects
-            header = ofp.OFP_VERSION, ofp.OFPT_METER_MOD, _METER_MOD.size, xid
-            band = ofp.OFPMBT_DROP, ofp.OFP_METER_BAND_DROP_SIZE, entry.kbps, entry.burst_kbit
-            return _METER_MOD.pack(*header, _METER_COMMANDS[verb], _METER_FLAGS, entry.id, *band)
-        if isinstance(entry, FlowEntry) and entry.meter is None:
-            wire = _encoded_once(verb, entry)
-            return wire[:4] + xid.to_bytes(4) + wire[8:]
+        if isinstance(entry, MeterRates):
+            return _meter_mods(verb, zip(*entry, strict=True), xid)
+        if isinstance(entry, Meter):
+            return _meter_mods(verb, [entry], xid)
         request = _message(datapath, verb.upper(), entry)
     return _serialized(request, xid)
 
@@ -46,6 +52,14 @@ def _serialized(message: Any, xid: int) -> bytes:
     message.set_xid(xid)
     message.serialize()
     return bytes(message.buf)
+
+
+def _meter_mods(verb: str, meters: Iterable[tuple[int, int, int]], xid: int) -> bytes:
+    """Thousands an interval, so without the framework's objects. They share one xid."""
+    header = ofp.OFP_VERSION, ofp.OFPT_METER_MOD, _METER_HEAD.size + _METER_BODY.size, xid
+    head, body = _METER_HEAD.pack(*header, _METER_COMMANDS[verb], _METER_FLAGS), _METER_BODY.pack
+    drop, size = ofp.OFPMBT_DROP, ofp.OFP_METER_BAND_DROP_SIZE
+    return b"".join([head + body(meter, drop, size, kbps, kbit) for meter, kbps, kbit in meters])
 
 
 def _message(datapath: Any, verb: str, entry: FlowEntry | Group) -> Any:

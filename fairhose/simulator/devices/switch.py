@@ -59,6 +59,9 @@ class SimulatedSwitch:
 
     def _change(self, change: entries.EntryChange) -> str | None:
         verb, entry = change
+        if isinstance(entry, entries.MeterRates):
+            errors = [self._change_meter(verb, meter) for meter in map(entries.Meter, *entry)]
+            return next(filter(None, errors), None)
         if isinstance(entry, entries.Meter):
             return self._change_meter(verb, entry)
         if isinstance(entry, entries.Group):

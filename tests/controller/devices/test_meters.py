@@ -6,8 +6,9 @@ import pytest
 from fairhose.controller.api.status import status
 from fairhose.controller.devices import meters
 from fairhose.controller.devices.buckets import Bucket, burst_kbit
-from fairhose.controller.devices.entries import METER_IDS
+from fairhose.controller.devices.entries import METER_IDS, EntryChange, Meter, MeterRates
 from fairhose.controller.devices.pipeline import Layout
+from fairhose.controller.ryu.messages import encoded
 from fairhose.proto.agent import pair_id
 from fairhose.simulator.devices.world import World
 
@@ -94,3 +95,9 @@ def test_running_out_of_ids_is_a_fault_until_pairs_leave(tmp_path, monkeypatch):
     world.reload(FABRIC)
     world.run()
     assert fault() is None
+
+
+def test_meters_in_bulk_are_the_same_messages_as_one_by_one():
+    rates = MeterRates([10_000, 65_535], [1, 2**32 - 1], [7, 100_000])
+    singly = [encoded(None, EntryChange("modify", meter), 9) for meter in map(Meter, *rates)]
+    assert encoded(None, EntryChange("modify", rates), 9) == b"".join(singly)
