@@ -58,8 +58,9 @@ def assembled(path: Path, settings: Settings, connections: Connections) -> Itera
     """A controller that is ready for switches. The caller runs it."""
     fabric = settings.load_fabric(path)
     make_run_dir(settings.run_dir)
-    warm_up()
-    candidates.warm_up(fabric.topology)
+    if settings.enforce != "none":  # which makes no plans
+        warm_up()
+        candidates.warm_up(fabric.topology)
     environment = Environment(
         clock=time.monotonic,
         wait=concurrent.futures.wait,
