@@ -116,7 +116,8 @@ class _Agent:
         self._writing: asyncio.Task | None = None
 
     async def Connect(self, _: object, stream: Any) -> None:
-        self.sent, self.readings = agent_messages.NO_READING, 0
+        self.sent, self.readings, self._writing = agent_messages.NO_READING, 0, None
+        self._push_in(0, stream)
         self._prepare()
         await stream.send_initial_metadata(agent_messages.ACCEPTED)
         while (request := await stream.read()) is not grpc.aio.EOF:
