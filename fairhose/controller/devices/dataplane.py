@@ -179,7 +179,7 @@ class Dataplane:
         metered = {
             host: mirror.switch.meter_counters()
             for host, mirror in enumerate(self._host_mirrors if self.settings.metered else ())
-            if (not hosts or hosts[host].fault) and mirror.switch and mirror.ready
+            if (not hosts or hosts[host].missed) and mirror.switch and mirror.ready
         }
         self.environment.wait([*shaped, *metered.values()], timeout_s)
 
@@ -187,7 +187,7 @@ class Dataplane:
         counted: list[CounterValues | None] = [None] * len(self.fabric.hosts)
         for host, answer in enumerate(shaped):
             if fault := _fault(answer):
-                hosts[host].doubt(fault)
+                hosts[host].miss(fault)
             else:
                 readings[host] = reading = answer.result()
                 hosts[host].take_in(reading)
@@ -289,11 +289,8 @@ class Dataplane:
     def _safe_grants(self) -> Floats:
         if not self.shapers or self.settings.observe_only:
             return self._limits.grant_mbps
-        return self._handover.safe_grants(self._limits, frozen=self._unmeasured | ~self._shaped)
-
-    @property
-    def _shaped(self) -> Flags:
-        return np.array([each.installed is not None for each in self.shapers.values()])
+        silent = [each.installed is None for each in self.shapers.values()]
+        return self._handover.safe_grants(self._limits, frozen=self._unmeasured | silent)
 
     @property
     def _unmeasured(self) -> Flags:
@@ -325,7 +322,7 @@ class Dataplane:
     def _install_meters(self, wanted: AllLimits, lower_only: bool, also: list[Future]) -> None:
         mirrors, pretend = self._host_mirrors, self.settings.observe_only
         hosts = ~self._unmeasured & [m.ready and (pretend or m.holds is not None) for m in mirrors]
-        shaped = self._shaped if self.shapers else np.zeros(len(hosts), bool)
+        shaped = np.array([each.trusted for each in self.shapers.values()] or [False] * len(hosts))
         if self.settings.metered:
             wanted = self._vm_meters.added_to(wanted, shaped)
         changes = self._meters.changes(wanted, hosts, shaped, lower_only, pretend)

@@ -19,6 +19,8 @@ from fairhose.proto.agent import NO_LIMITS, HostLimits, Ids, Reading, Receipt, U
 
 log = logging.getLogger(__name__)
 
+_GIVEN_UP = 2  # missed readings
+
 
 class Agent(Protocol):
     def read(self, timeout_s: float) -> Future[Reading]: ...
@@ -43,11 +45,23 @@ class RemoteShapers:
         # The host's grants are at most the largest of these. Empty until it has first been read.
         self.may_hold: list[HostLimits] = []
         self.fault: str | None = "not read yet"
+        self.missed = _GIVEN_UP  # readings in a row
         self.token = 0
         self.sent, self.arrived = Counters(3), Counters(2)
 
     def take_in(self, reading: Reading) -> None:
         self.installed, self.may_hold, self.token = reading.limits, [reading.limits], reading.token
+        self.missed = 0
+
+    def miss(self, fault: str) -> None:
+        self.missed += 1
+        self.doubt(fault)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the host's meters may stay a backstop. One late reading must not rewrite them
+        all, or a controller that is short of time would only get more work."""
+        return self.missed < _GIVEN_UP
 
     def doubt(self, fault: str) -> None:
         if fault != self.fault:

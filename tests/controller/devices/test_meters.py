@@ -101,3 +101,16 @@ def test_meters_in_bulk_are_the_same_messages_as_one_by_one():
     rates = MeterRates([10_000, 65_535], [1, 2**32 - 1], [7, 100_000])
     singly = [encoded(None, EntryChange("modify", meter), 9) for meter in map(Meter, *rates)]
     assert encoded(None, EntryChange("modify", rates), 9) == b"".join(singly)
+
+
+def test_the_meters_take_over_from_an_agent_that_misses_two_readings_and_not_one(tmp_path):
+    world = World(tmp_path, FABRIC)
+    world.wants = {("a", "b"): 90}
+    world.run(6)
+    backstop = dict(world.switches["h"].meters)
+    for fault in ("late", None, "stalled"):
+        world.agents["h"].fault = fault
+        world.run()
+        assert world.switches["h"].meters == backstop
+    world.run()
+    assert max(world.switches["h"].meters.items())[1].kbps == pytest.approx(19_340, rel=0.01)
