@@ -32,7 +32,7 @@ from fairhose.controller.loop import State
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import Keys, merged
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.topology import Flags, Floats
+from fairhose.fabric.topology import Flags, Floats, Routes, Topology
 from fairhose.proto.agent import NO_LIMITS, HostLimits, Ids, Reading, Receipt, Update
 
 _NO_METER_IDS = "out of meter ids: further pairs share their VM's common meter"
@@ -84,6 +84,7 @@ class Dataplane:
         self._without_agent: set[str] = set()
         self.programs = {name: hosts.program(index) for index, name in enumerate(fabric.hosts)}
         self.underlay = UnderlayPrograms(fabric, layout.first_table) if settings.routed else None
+        self._paths: tuple[Topology, Routes] | None = None
         self.stopped = StoppedHosts(fabric, self.stopped)
         self._handover = Handover(self.ids, list(shapers.values()), self.stopped)
         self._limits = Limits.none(fabric.topology, coloured=False)
@@ -254,8 +255,9 @@ class Dataplane:
                 index = self.fabric.host_index[host]
                 self.programs[host] = self._host_programs.program(index, host not in unread)
             self._without_agent = unread
-        if self.underlay:
-            self.programs |= self.underlay.programs(state.usable, state.routes)
+        if self.underlay and (paths := (state.usable, state.routes)) != self._paths:
+            self._paths = paths  # most intervals keep the very same objects
+            self.programs |= self.underlay.programs(*paths)
         return self.programs
 
     def _install_programs(self, programs: dict[str, Program], retry: bool) -> None:
