@@ -7,7 +7,7 @@ from typing import Any
 from fairhose.agent.programs import run
 
 # The switch's daemon may be stalled or restarting, and the database is all that needs to know.
-_VSCTL = "ovs-vsctl", "--no-wait", "--timeout=5"
+_VSCTL = "ovs-vsctl", "--no-wait", "--timeout=5", "-vconsole:err"
 _MARK = "fairhose-device"  # on the ports that an agent added: the VM's own device
 
 
@@ -31,8 +31,8 @@ class Bridge:
         if name != vm_device and vm_device in self.ports:
             commands.append(["del-port", self.name, vm_device])
         held = self.ports.get(name)
-        if not held:
-            commands.append(["add-port", self.name, name])
+        if not held:  # libvirt may be adding it at this moment too
+            commands.append(["--may-exist", "add-port", self.name, name])
         if not held or held.vm_device not in (None, vm_device):
             commands.append(["set", "Interface", name, f'external_ids:{_MARK}="{vm_device}"'])
         if not held or held.number != number:
