@@ -17,11 +17,10 @@ def test_no_two_classes_share_a_name():
 
 
 def test_the_tests_mirror_the_source():
-    """Apart from those that need root, and those of the manual and of the installs."""
+    """Apart from those that need root or a guest, and those of the manual and of the installs."""
     folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/**/test_*.py")}
-    mirrors = {
-        path for path in folders if path.parts[:1] not in [("lab",), ("docs",), ("installs",)]
-    }
+    apart = [("lab",), ("kernel",), ("docs",), ("installs",)]
+    mirrors = {path for path in folders if path.parts[:1] not in apart}
     assert Path("controller/demand") in mirrors
     assert [path for path in mirrors if not (ROOT / "fairhose" / path).is_dir()] == []
 

@@ -9,14 +9,15 @@ from tests.installs.light import LIGHT
 from tests.lab.operator.guide import SWITCHES, Machines
 
 # The emulated processor is slow, so the guide's rates shrink and its times grow.
-SLOWER = 4
+SLOWER = 8
+INTERVAL_S = 4
 MACHINES = ["control", *SWITCHES]
 
 
 def slowed(text):
     text = re.sub(r"(\d+)Mbps", lambda rate: f"{int(rate[1]) / SLOWER}Mbps", text)
     text = text.replace("bfd:mult=5", "bfd:mult=100")
-    return text.replace("OPTIONS=", f"OPTIONS=--interval {SLOWER} ")
+    return text.replace("OPTIONS=", f"OPTIONS=--interval {INTERVAL_S} ")
 
 
 class Containers(Machines):

@@ -8,12 +8,14 @@ exec 3>"/run/machines/$name"
 mount -t proc proc /proc
 mount -t sysfs -o ro sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-mount -t tmpfs -o mode=755 tmpfs /run
-mount -t tmpfs -o mode=755 tmpfs /usr/local/bin
-for folder in /etc /var; do
-    cp -a $folder /run/own-${folder#/}
-    mount --bind /run/own-${folder#/} $folder
+mount -t bpf bpf /sys/fs/bpf
+for folder in /run /usr/local/bin /var/{cache,log,lib/openvswitch,lib/private}; do
+    mkdir -p $folder
+    mount -t tmpfs -o mode=755 tmpfs $folder
 done
+chmod 700 /var/lib/private
+cp -a /etc /run/etc
+mount --bind /run/etc /etc
 echo "$name" >/etc/hostname
 echo "$name" >/proc/sys/kernel/hostname
 : >/etc/machine-id
@@ -36,8 +38,7 @@ if [ "$name" = control ]; then # the kernels that were compiled outside the gues
     mkdir -m 700 /var/cache/private
     for unit in serve controller; do cp -a "$NUMBA_CACHE_DIR" /var/cache/private/fairhose-$unit; done
 else
-    mkdir -p /etc/{default,openvswitch} /var/{lib,log}/openvswitch \
-        /etc/systemd/system/multi-user.target.wants
+    mkdir -p /etc/{default,openvswitch} /var/log/openvswitch /etc/systemd/system/multi-user.target.wants
     echo OVS_CTL_OPTS=--no-mlockall >/etc/default/openvswitch-switch
     ln -s /usr/lib/systemd/system/openvswitch-switch.service /etc/systemd/system/multi-user.target.wants
 fi

@@ -26,8 +26,7 @@ for name in control "${SWITCHES[@]}"; do
     enter "$name" systemctl start multi-user.target
 done
 for name in "${SWITCHES[@]}"; do # an idle switch then takes less of the emulated processor
-    vsctl "$name" set Open_vSwitch . other_config:n-revalidator-threads=1 \
-        other_config:stats-update-interval=600000
+    vsctl "$name" set Open_vSwitch . other_config:n-revalidator-threads=1
 done
 add_bridges system
 add_vms

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.kernel.containers import SLOWER, Containers
+from tests.kernel.containers import INTERVAL_S, SLOWER, Containers
 from tests.kernel.vms import TapVm, Tcp, Udp, rates_mbps
 from tests.lab.operator.guide import SWITCHES
 from tests.lab.waiting import until
@@ -19,7 +19,6 @@ from tests.lab.waiting import until
 # No link here is slow, so only fairhose holds the tenants to their parts of the spine's link.
 LINK_MBPS = 19 / SLOWER
 SHARES_MBPS = [0.75 * LINK_MBPS, 0.25 * LINK_MBPS]
-FLOOD = {"burst": 12, "every_s": 0.02}  # 7 Mbit/s at most
 
 
 class Libvirt:
@@ -76,7 +75,7 @@ def wait_for_rates(flows, wanted_mbps):
     seen = []
 
     def reached():
-        seen.append(rates_mbps(flows, SLOWER))
+        seen.append(rates_mbps(flows, INTERVAL_S))
         print("Mbit/s:", seen[-1])
         return seen[-2:] == [pytest.approx(wanted_mbps, rel=0.1)] * 2
 
@@ -176,10 +175,11 @@ def test_a_reload_lowers_the_maximum(site):
 
 def gred_counts(site):
     """The packets and the drops of each colour, on the link from leaf1 to the spine."""
+    time.sleep(site.pause_s)
     shown = site.run("leaf1", "tc -s qdisc show dev eth1 parent 1:2")
-    print(shown)
     found = re.findall(r"Dropped packets: (.*)\n(?:.*\n)*?\s+Total packets: (\d+)", shown)
     counts = [(int(total), sum(map(int, re.findall(r"\d+", drops)))) for drops, total in found]
+    print("Packets and drops:", counts)
     return dict(zip(("unmarked", "green", "yellow", "red"), counts, strict=True))
 
 
@@ -193,17 +193,17 @@ def test_gred_drops_a_flood_and_spares_a_minimum_and_bfd(site):
     site.run("leaf1", "ovs-vsctl wait-until Interface eth1 bfd_status:forwarding=true")
     assert site.wait_converged()["drop_precedence"]
     # Now the link is slower than the fabric file says, and the flood's limit overfills it.
-    site.run("leaf1", "./drop-precedence eth1 200 gred.o 2")
+    site.run("leaf1", "./drop-precedence eth1 200 gred.o 1")
 
     def granted():
         time.sleep(site.pause_s)
         pairs = site.status()["pairs"]
         return {pair["src"] for pair in pairs if pair["grant_mbps"]} == {"shop-1", "batch-1"}
 
-    with Udp("batch", **FLOOD), Udp("shop", burst=1, every_s=0.05) as victim:
+    with Udp("batch", burst=10, every_s=0.05), Udp("shop", burst=1, every_s=0.1) as victim:
         until(lambda: granted() and gred_counts(site)["red"][1], "grants, and a full queue", 120)
         first, before = victim.sent, gred_counts(site)
-        until(lambda: victim.sent > first + 100, "the victim's datagrams", 120)
+        until(lambda: victim.sent > first + 50, "the victim's datagrams", 120)
         until(lambda: gred_counts(site)["red"][1] > before["red"][1] + 100, "red drops", 120)
         wanted = set(range(first, victim.sent))
         until(lambda: wanted <= victim.arrived, "every one of the victim's datagrams", 30)
