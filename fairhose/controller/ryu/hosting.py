@@ -15,6 +15,7 @@ from fairhose.controller.listening import SwitchListener
 from fairhose.controller.runtime import Controller
 from fairhose.controller.ryu import framework
 from fairhose.controller.ryu.app import Fairhose
+from fairhose.controller.ryu.tls_socket import SharedTlsSocket
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +70,11 @@ def _accept_switches(listener: SwitchListener) -> None:
             time.sleep(_RETRY_S)
 
 
-def _serve(peer: socket.socket, name: object, context: ssl.SSLContext | None) -> None:
+def _serve(peer: Any, name: object, context: ssl.SSLContext | None) -> None:
     try:
         if context:
             peer.settimeout(_HANDSHAKE_S)
-            peer = context.wrap_socket(peer, server_side=True)
+            peer = SharedTlsSocket(context.wrap_socket(peer, server_side=True))
         with closing(_Datapath(peer, name)) as datapath:
             datapath.serve()
     except OSError as error:
