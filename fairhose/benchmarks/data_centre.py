@@ -114,24 +114,23 @@ class _Agent:
         self.sent, self.readings = agent_messages.NO_READING, 0  # on the present stream
         self._pushing: asyncio.TimerHandle | None = None
         self._writing: asyncio.Task | None = None
+        self._one_write = asyncio.Lock()
 
     async def Connect(self, _: object, stream: Any) -> None:
-        self.sent, self.readings, self._writing = agent_messages.NO_READING, 0, None
+        self.sent, self.readings = agent_messages.NO_READING, 0
         self._push_in(0, stream)
         self._prepare()
         await stream.send_initial_metadata(agent_messages.ACCEPTED)
         while (request := await stream.read()) is not grpc.aio.EOF:
-            if self._writing:
-                await self._writing
             if not request.HasField("update"):
                 if request.read_after == self.readings:
                     self._push(stream)
             elif request.update.token != self.sent.token:
-                await stream.write(agent_messages.packed_receipt(Receipt(0, ["outdated"])))
+                await self._write(stream, agent_messages.packed_receipt(Receipt(0, ["outdated"])))
             else:
                 self.updates.append(request.update)
                 self._push_in(request.update.read_in_s, stream)
-                await stream.write(self.receipt)
+                await self._write(stream, self.receipt)
 
     def next_interval(self) -> None:
         shapers, ids = self.shapers, self.usual.ids
@@ -161,7 +160,11 @@ class _Agent:
         self._push_in(0, stream)
         packed = self._packed or agent_messages.packed_reading(self.reading, self.sent)
         self.sent, self.readings, self._packed = self.reading, self.readings + 1, None
-        self._writing = asyncio.create_task(stream.write(packed))
+        self._writing = asyncio.create_task(self._write(stream, packed))
+
+    async def _write(self, stream: Any, response: pb.ConnectResponse) -> None:
+        async with self._one_write:
+            await stream.write(response)
 
 
 def _run_agents(parent: Connection, targets: list[str], pairs: int, churn: float) -> None:

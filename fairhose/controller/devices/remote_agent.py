@@ -33,7 +33,9 @@ SILENT = "does not answer"
 # Parts of an interval
 _SOON = 0.03  # a reading that is due within this is waited for
 _RECENT = 0.8  # one that came before it was wanted, or after its deadline, serves for this long
+
 _EXPIRE_EVERY_S = 0.1
+_STUCK_S = 5.0  # a stream that owes a reading for this long is replaced, even if pings pass
 
 
 class _Owed(NamedTuple):
@@ -78,14 +80,17 @@ class RemoteAgent:
         asyncio.run_coroutine_threadsafe(self._channel.close(), self._thread.loop)
 
     def _read(self, owed: _Owed, now_s: float) -> "_OpenStream":
+        if self._stream and now_s - self._stream.asked_s > _STUCK_S:
+            self._stream.call.cancel()
+            self._stream = None
         stream = self._open()
         recent, stream.unread = stream.unread, None
         if recent and now_s - stream.read_s < _RECENT * self._interval_s:
             owed.answer.set_result(recent)
             return stream
         stream.readers.append(owed)
-        if not stream.asked and stream.due_s > now_s + _SOON * self._interval_s:
-            stream.asked = True
+        if stream.asked_s == math.inf and stream.due_s > now_s + _SOON * self._interval_s:
+            stream.asked_s = now_s
             stream.send(pb.ConnectRequest(read_after=stream.readings))
         stream.due_s = math.inf  # if it does not come, the next call asks
         return stream
@@ -114,7 +119,7 @@ class _OpenStream:
         self.ended = False
         self.last, self.readings, self.read_s = messages.NO_READING, 0, -math.inf
         self.unread: Reading | None = None  # the last, if nobody was waiting for it
-        self.asked = False
+        self.asked_s = math.inf  # while the answer is owed
         self.due_s = math.inf  # when the agent will send a reading unasked
         self.readers: list[_Owed] = []
         self.updates: deque[tuple[_Owed, int]] = deque()  # with their tokens
@@ -165,7 +170,7 @@ class _OpenStream:
             case "reading":
                 self.last = messages.unpacked_reading(response.reading, self.last)
                 self.readings, self.read_s = self.readings + 1, time.monotonic()
-                self.asked, self.due_s, self.unread = False, math.inf, self.last
+                self.asked_s, self.due_s, self.unread = math.inf, math.inf, self.last
                 while self.readers:
                     if (owed := self.readers.pop()).deadline_s > self.read_s:
                         owed.answer.set_result(self.last)

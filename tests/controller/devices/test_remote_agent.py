@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from fairhose.agent.service import MOST_STREAMS, AgentService
+from fairhose.controller.devices import remote_agent
 from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.proto import transport
 from fairhose.proto.agent import HostLimits, Update
@@ -142,6 +143,15 @@ def test_an_agent_that_is_late_with_an_update_catches_up_with_one_reading(host):
     reading = read(remote)
     assert (reading.limits.ids.tolist(), host.shapers.readings) == ([1], 2)
     assert remote.apply(update(reading, [2]), LONG_S).result().refused == []
+
+
+def test_a_stream_that_is_stuck_on_a_live_connection_is_replaced(host, monkeypatch):
+    monkeypatch.setattr(remote_agent, "_STUCK_S", 0.2)
+    remote = host.connect()
+    read(remote)
+    remote._stream.readings += 1  # the agent now ignores what is asked on it
+    assert str(remote.read(0.01).exception()) == "does not answer"
+    until(lambda: not remote.read(0.15).exception(), "a new stream")
 
 
 def test_every_stream_gets_the_notices(host):
