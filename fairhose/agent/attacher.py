@@ -85,8 +85,7 @@ class Attacher:
     def _attach(self, vm: Vm, name: str, bridge: Bridge | None) -> None:
         own, present = Names.at(vm.port), devices.present()
         relayed = bridge.userspace if bridge else own.relay in present
-        indices = present[name], *(present.get(each, 0) for each in own[:3])
-        attachment = Attachment(*indices)
+        attachment = Attachment(*(present.get(each, 0) for each in (name, *own[:3])))
         prepared = self._prepared.get(vm.port) == (attachment, vm.mtu)
         if not (prepared and relayed == bool(attachment.relay) and self.shapers.is_intact(vm.port)):
             attachment = devices.prepare(vm, name, relayed)

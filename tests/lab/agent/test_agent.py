@@ -1,8 +1,10 @@
 """The agent, its gRPC contract and real tc, on a host with nothing but its VMs' devices."""
 
+import random
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +160,28 @@ def test_a_vm_keeps_its_limits_while_its_device_comes_and_goes(host):
         host.namespaces["a"].run("ip", "link del tap4")
         until(lambda: devices(host) == before, "the agent's devices to go")
         assert held(host) == {0: 0.008, 5: 10, 6: 30}
+
+
+def test_devices_that_come_and_go_at_any_moment_leave_it_whole(host):
+    ports, rng = range(4, 9), random.Random(0)
+    more = "".join(f"vm{p}: {{host: a, port: {p}, device: tap{p}}}, " for p in ports)
+    reload(host, FABRIC.replace("two:", f"{more}two:"))
+    until(lambda: apply(host, {(p, 5): (1, 30) for p in ports}).refused == [], "the reload")
+    there = set()
+    for port in rng.choices(ports, k=60):
+        line = f"link del tap{port}" if port in there else f"tuntap add tap{port} mode tap"
+        host.namespaces["a"].run("ip", line)
+        there ^= {port}
+        time.sleep(rng.uniform(0, 0.05))
+
+    def is_settled():
+        shapers = {name for name in devices(host) if re.fullmatch(r"fairhose\d+s", name)}
+        hooked = ("from_vm" in tc(host, f"filter show dev tap{p} ingress") for p in there)
+        return shapers == {f"fairhose{p}s" for p in there | {1}} and all(hooked)
+
+    until(lambda: is_settled() and not apply(host, {}).refused, "the devices that are left")
+    assert all("30M" in ceilings(host, f"fairhose{port}s") for port in there)
+    assert there
 
 
 def test_a_reload_frees_a_removed_vms_device_and_a_bad_file_changes_nothing(host):
