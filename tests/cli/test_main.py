@@ -51,7 +51,7 @@ def test_every_argument_and_option_is_explained(words):
 
 def test_every_benchmark_has_a_module_of_its_name():
     folder = Path(sys.modules["fairhose"].__file__).parent / "benchmarks"
-    assert len(TREE["bench",].commands) == 13
+    assert len(TREE["bench",].commands) == 14
     assert TREE["bench",].commands.keys() <= {path.stem for path in folder.iterdir()}
 
 
