@@ -4,11 +4,13 @@ import json
 import os
 import re
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 import yaml
 
 from fairhose.fabric.files import parse_fabric
+from fairhose.fabric.wiring import format_mac
 from tests.docs import manual
 from tests.docs.manual import FENCE, PAGES, ROOT, RUN_ELSEWHERE, Block, blocks, run, to_run
 
@@ -69,6 +71,12 @@ def test_no_example_escapes(page):
             for key, part in yaml.safe_load(block.text).items():
                 whole[key] |= part
             parse_fabric(yaml.safe_dump(whole), page)
+        elif block.kind == "xml":  # libvirt's description of a VM of the operator's fabric
+            interface = ElementTree.fromstring(block.text)
+            fabric = parse_fabric((ROOT / "examples/operator/fabric.yaml").read_text())
+            stated = interface.find("target").get("dev"), interface.find("mac").get("address")
+            assert stated in {(vm.device, format_mac(vm.mac)) for vm in fabric.wiring.vms}
+            assert int(interface.find("mtu").get("size")) == fabric.vm_mtu
         else:
             assert block.kind in ("sh", "console", "python", "diagram", "tree")
 
