@@ -17,7 +17,8 @@
 #define SHAPED 0xfa1b    /* a packet's mark. A VM cannot set that: it crosses no tap or namespace. */
 #define FILLER 0         /* in place of a class */
 #define MOST_VMS 4096
-#define MOST_PAIRS 262144
+#define MOST_PAIRS (1 << 18)
+#define MOST_SENDERS (1 << 19) /* each local VM with each VM of its tenant */
 
 /* A little of a grant's bucket is kept for packets that have none behind them. A borrowing sender
  * that starts to lose its red packets then gets its retransmissions through, and does not time out.
@@ -67,8 +68,12 @@ struct pair {
 	u64 limit_mbps, grant_mbps; /* doubles, for an agent that restarts */
 };
 
+struct sent {
+	u64 bytes, packets, dropped_packets;
+};
+
 struct pair_state {
-	u64 sent_bytes, sent_packets, dropped_packets;
+	u64 slot; /* in `departed` */
 	struct bucket green;
 };
 
@@ -104,7 +109,9 @@ MAP(peers, HASH, NO_PREALLOC, MOST_PAIRS, struct peer, u8); /* the VMs of the lo
 MAP(pairs, HASH, NO_PREALLOC, MOST_PAIRS, u64, struct pair);
 MAP(pair_states, HASH, NO_PREALLOC, MOST_PAIRS, u64, struct pair_state);
 MAP(queues, HASH, NO_PREALLOC, MOST_PAIRS, u64, struct queue); /* by port and class, like an id */
-MAP(arrivals, HASH, NO_PREALLOC, MOST_PAIRS, u64, struct arrived);
+MAP(departed, ARRAY, MMAPABLE, MOST_PAIRS, u32, struct sent);
+MAP(senders, HASH, NO_PREALLOC, MOST_SENDERS, u64, u64); /* each pair's slot in `arrivals` */
+MAP(arrivals, ARRAY, MMAPABLE, MOST_SENDERS, u32, struct arrived);
 MAP(noticed, LRU_HASH, 0, 16384, struct notice_key, struct notice_state);
 
 struct {
@@ -139,6 +146,7 @@ struct entry {
 	u32 listed; /* whether that pair has a class of its own */
 	struct pair *pair;
 	struct pair_state *state;
+	struct sent *sent;
 };
 
 INLINE struct entry entry_of(struct __sk_buff *skb, const struct vm *vm)
@@ -151,6 +159,7 @@ INLINE struct entry entry_of(struct __sk_buff *skb, const struct vm *vm)
 		entry.pair = map_lookup(&pairs, &id);
 	}
 	entry.state = map_lookup(&pair_states, &id);
+	entry.sent = entry.state ? map_lookup(&departed, &(u32){entry.state->slot}) : 0;
 	return entry;
 }
 
@@ -243,7 +252,7 @@ CLASSIFIER int before_shaper(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	struct entry entry = entry_of(skb, vm);
 	struct vm_state *vm_state = map_lookup(&vm_states, &vm->port);
-	if (!entry.pair || !entry.state || !vm_state)
+	if (!entry.pair || !entry.sent || !vm_state)
 		return TC_ACT_SHOT;
 	struct pair *pair = entry.pair;
 	struct queue *queue = queue_of(vm, pair->class);
@@ -266,7 +275,7 @@ CLASSIFIER int before_shaper(struct __sk_buff *skb)
 		if (size.frames > 1 && queue->uncharged_bytes >= size.bytes + TUNNEL_BYTES)
 			queue->uncharged_bytes -= filler_bytes = size.bytes + TUNNEL_BYTES;
 	} else {
-		__sync_fetch_and_add(&entry.state->dropped_packets, size.frames);
+		__sync_fetch_and_add(&entry.sent->dropped_packets, size.frames);
 	}
 	spin_unlock(&vm_state->lock);
 
@@ -293,7 +302,7 @@ CLASSIFIER int after_shaper(struct __sk_buff *skb)
 	struct entry entry = entry_of(skb, vm);
 	struct queue *queue = queue_of(vm, skb->tc_index);
 	struct vm_state *vm_state = map_lookup(&vm_states, &vm->port);
-	if (!entry.pair || !entry.state || !queue || !vm_state)
+	if (!entry.pair || !entry.state || !entry.sent || !queue || !vm_state)
 		return TC_ACT_SHOT;
 	struct size size = size_of(skb);
 	u32 copies = load_mac(skb, 0) & GROUP_BIT ? vm->copies : 1, place = skb->mark;
@@ -323,12 +332,12 @@ CLASSIFIER int after_shaper(struct __sk_buff *skb)
 		may_leave = take(&vm_state->unmarked, &ENOUGH_FOR_ARP, bytes, 0, now_ns);
 		spin_unlock(&vm_state->lock);
 		if (!may_leave) {
-			__sync_fetch_and_add(&entry.state->dropped_packets, size.frames);
+			__sync_fetch_and_add(&entry.sent->dropped_packets, size.frames);
 			return TC_ACT_SHOT;
 		}
 	}
-	__sync_fetch_and_add(&entry.state->sent_bytes, size.bytes);
-	__sync_fetch_and_add(&entry.state->sent_packets, size.frames);
+	__sync_fetch_and_add(&entry.sent->bytes, size.bytes);
+	__sync_fetch_and_add(&entry.sent->packets, size.frames);
 	skb->tc_index = 0;
 	skb->mark = vm->relay ? 0 : SHAPED;
 	return vm->relay ? redirect(vm->relay, 0) : redirect(vm->device, TO_INGRESS);
@@ -365,11 +374,8 @@ CLASSIFIER int to_vm(struct __sk_buff *skb)
 	u64 mac = other_end(vm, load_mac(skb, 6)), id = pair_id(vm, mac);
 	if ((mac | load_mac(skb, 0)) & GROUP_BIT)
 		return TC_ACT_UNSPEC;
-	struct arrived *arrived = map_lookup(&arrivals, &id);
-	if (!arrived) {
-		map_update(&arrivals, &id, &(struct arrived){}, BPF_NOEXIST);
-		arrived = map_lookup(&arrivals, &id);
-	}
+	u64 *slot = map_lookup(&senders, &id);
+	struct arrived *arrived = slot ? map_lookup(&arrivals, &(u32){*slot}) : 0;
 	if (arrived) {
 		__sync_fetch_and_add(&arrived->bytes, size.bytes);
 		__sync_fetch_and_add(&arrived->packets, size.frames);

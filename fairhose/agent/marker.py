@@ -23,13 +23,14 @@ from fairhose.agent.classes import (
     largest_packet_bytes,
     short_queue_bytes,
 )
+from fairhose.agent.counters import CounterTable
 from fairhose.agent.devices import Attachment
-from fairhose.agent.vms import Vm
+from fairhose.agent.vms import MOST_SENDERS, Vm
 from fairhose.bpf.library import EGRESS, INGRESS, Programs
 from fairhose.errors import UnavailableError
 from fairhose.fabric.keys import find
 from fairhose.fabric.marks import dscp
-from fairhose.proto.agent import MAC_BITS, UNLISTED, Ids, pair_id, split_id
+from fairhose.proto.agent import MAC_BITS, UNLISTED, Ids, pair_id
 
 # Without a controller the fabric's queues may stand, and TCP needs a queue in proportion to those.
 _QUEUE_SCALE_WITHOUT_LEASE = 4
@@ -42,6 +43,7 @@ _MINIMUM_BURST_S = 0.2  # TCP's least timeout, so a sender makes up for one with
 _MAXIMUM_BURST_S = 0.02
 _LEAST_BURST_PACKETS = 4
 _MOST_KBPS = 10**9
+_MOST_PAIRS = 2**18
 
 _RATE = np.dtype([("kbps", "u8"), ("burst_bytes", "u8"), ("debt_bytes", "u8")])
 _VM = np.dtype(
@@ -62,9 +64,9 @@ _PAIR = np.dtype(
         *((name, "f8") for name in ("limit_mbps", "grant_mbps")),
     ]
 )
-_PAIR_STATE = np.dtype([("counts", "i8", 3), ("private", "u8", 2)])
+_PAIR_STATE = np.dtype([("slot", "u8"), ("private", "u8", 2)])
 _QUEUE = np.dtype([("private", "u8", 6)])
-_ARRIVED = np.dtype([("counts", "i8", 2)])
+_SENDER = np.dtype([("slot", "u8")])
 _PEER = np.dtype([("tenant", "u8"), ("mac", "u8")])
 
 # Each classifier's device and side. The VM's own device comes last, once the rest is whole.
@@ -86,9 +88,15 @@ class Marker:
         self._vm_states = programs.map("vm_states", "u4", _VM_STATE)
         self._peers = programs.map("peers", _PEER, "u1")
         self._pairs = programs.map("pairs", "u8", _PAIR)
-        self._pair_states = programs.map("pair_states", "u8", _PAIR_STATE)
         self._queues = programs.map("queues", "u8", _QUEUE)
-        self._arrivals = programs.map("arrivals", "u8", _ARRIVED)
+        self._sent = CounterTable(
+            programs.map("pair_states", "u8", _PAIR_STATE),
+            programs.shared_array("departed", _MOST_PAIRS, 3),
+        )
+        self._arrived = CounterTable(
+            programs.map("senders", "u8", _SENDER),
+            programs.shared_array("arrivals", MOST_SENDERS, 2),
+        )
 
     @property
     def coloured(self) -> bool:
@@ -138,9 +146,11 @@ class Marker:
         self._vms.delete(list(set(self._vms.items()[0].tolist()) - entries.keys()))
         self._vm_states.delete(list(had - attached.keys()))
 
-        ends = map(split_id, self._arrivals.items()[0].tolist())
-        stale = [pair_id(p, mac) for p, mac in ends if p not in vms or mac not in vms[p].peers]
-        self._arrivals.delete(stale)
+        macs = {vni: np.array(sorted(each), np.uint64) for vni, each in tenants.items()}
+        senders = (_ids(port, macs[vms[port].vni]) for port in sorted(vms))
+        wanted, counted = np.concatenate([np.empty(0, np.uint64), *senders]), self._arrived.ids
+        self._arrived.remove(counted[~find(wanted, counted)[1]])
+        self._arrived.add(wanted[~find(counted, wanted)[1]])
 
     def classes(self) -> dict[int, Classes]:
         """By port. A table that an earlier agent did not finish is removed."""
@@ -160,7 +170,7 @@ class Marker:
 
     def add_counters(self, port: int, macs: Ids, numbers: Ids) -> None:
         """Starts from zero for these pairs, and for the queues of these classes."""
-        self._pair_states.set_zeros(_ids(port, macs))
+        self._sent.add(_ids(port, macs))
         self._queues.set_zeros(_ids(port, numbers))
 
     def set_classes(self, vm: Vm, classes: Classes) -> None:
@@ -172,7 +182,7 @@ class Marker:
 
     def remove_pairs(self, port: int, macs: Ids) -> None:
         self._pairs.delete(_ids(port, macs))
-        self._pair_states.delete(_ids(port, macs))
+        self._sent.remove(_ids(port, macs))
 
     def remove_queues(self, port: int, numbers: Ids) -> None:
         self._queues.delete(_ids(port, numbers))
@@ -183,13 +193,13 @@ class Marker:
 
     def counts(self, ids: Ids) -> NDArray[np.int64]:
         """Rows of sent bytes, sent packets and dropped packets, of pairs that have been set."""
-        known, states = self._pair_states.items()
-        return states["counts"].take(find(known, ids)[0], axis=0)
+        return self._sent.read().take(self._sent.ids.searchsorted(ids), axis=0)
 
     def arrivals(self) -> tuple[Ids, NDArray[np.int64]]:
         """The pairs that have received, and rows of their bytes and packets."""
-        ids, arrived = self._arrivals.items()
-        return ids, arrived["counts"]
+        counts = self._arrived.read()
+        rows = np.flatnonzero(counts[:, 1])
+        return self._arrived.ids[rows], counts.take(rows, axis=0)
 
     def notices(self) -> list[int]:
         return self._programs.pop_all("notices")

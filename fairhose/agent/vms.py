@@ -10,6 +10,8 @@ from fairhose.fabric.model import Fabric, Queues
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical
 
+MOST_SENDERS = 2**19  # as in marker.c, which has a counter for each VM that a local one can hear
+
 _GREEN_BURST_S = 0.004, 0.04  # the least is twice the shapers' own burst
 
 
@@ -50,6 +52,11 @@ def vms_of(fabric: Fabric, host: str) -> LocalVms:
         tenant: frozenset(wired[vm].mac for vm in np.flatnonzero(t.vm_tenant == tenant))
         for tenant in set(t.vm_tenant[local])
     }
+    if (senders := sum(len(peers[tenant]) for tenant in t.vm_tenant[local])) > MOST_SENDERS:
+        raise InputError(
+            f"the VMs of {host} could receive from {senders:,} pairs, and an agent counts at most"
+            f" {MOST_SENDERS:,}; put fewer VMs of large tenants on this host"
+        )
     by_port = {}
     for vm in local:
         tenant = fabric.tenant_of(vm)

@@ -14,8 +14,8 @@ typedef long long s64;
 /* What a classifier answers: go on to the next filter, stop filtering, drop, or end without loss. */
 enum { TC_ACT_UNSPEC = -1, TC_ACT_OK = 0, TC_ACT_SHOT = 2, TC_ACT_STOLEN = 4 };
 enum { BPF_ANY, BPF_NOEXIST, BPF_EXIST };
-enum { HASH = 1, LRU_HASH = 9, QUEUE = 22 };
-enum { NO_PREALLOC = 1, RECOMPUTE_CSUM = 1, TO_INGRESS = 1 };
+enum { HASH = 1, ARRAY = 2, LRU_HASH = 9, QUEUE = 22 };
+enum { NO_PREALLOC = 1, MMAPABLE = 1 << 10, RECOMPUTE_CSUM = 1, TO_INGRESS = 1 };
 enum { ETHERNET_BYTES = 14, IPV4 = 0x0800, IPV6 = 0x86dd };
 
 /* libbpf reads a map's description from the types of these members. */

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import os
 from collections.abc import Iterable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
@@ -114,6 +115,11 @@ class Programs:
 
     def map(self, name: str, key: DTypeLike, value: DTypeLike) -> Map:
         return Map(self._map_fd(name), key, value)
+
+    def shared_array(self, name: str, rows: int, columns: int) -> NDArray[np.int64]:
+        """An array map whose memory is the kernel's own."""
+        memory = mmap.mmap(self._map_fd(name), 8 * rows * columns)
+        return np.frombuffer(memory, np.int64).reshape(rows, columns)
 
     def pop_all(self, queue: str) -> list[int]:
         """Empties a queue of 64-bit numbers."""

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fairhose.agent import classes
 from fairhose.agent.pool import NUMBERS, ClassPool
 from fairhose.agent.vms import vms_of
+from fairhose.errors import InputError
 from fairhose.fabric.broadcast import broadcast_mbps
 from fairhose.fabric.files import parse_fabric
 from fairhose.proto.agent import HostLimits
@@ -87,6 +88,13 @@ def test_the_queue_holds_several_of_the_largest_packets_at_any_limit(frame_bytes
     largest = classes.largest_packet_bytes(table, vm)
     assert (classes.short_queue_bytes(table, vm) >= 4 * largest).all()
     assert (largest.min(), largest[table["limit_mbps"] > 600].min() > 2**16) == (frame_bytes, True)
+
+
+def test_a_host_whose_vms_could_hear_from_too_many_is_refused():
+    vms = ", ".join(f"vm{number}: a" for number in range(725))
+    network = "{spines: [s], spine_link: 1Gbps, host_link: 1Gbps, leaves: {l: [a]}}"
+    with pytest.raises(InputError, match="the VMs of a could receive from 525,625 pairs"):
+        vms_of(parse_fabric(f"fabric: {network}\ntenants: {{t: {{vms: {{{vms}}}}}}}"), "a")
 
 
 def test_a_class_that_was_left_is_spare_only_once_it_has_drained():

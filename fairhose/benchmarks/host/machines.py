@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,7 +56,8 @@ class Namespace:
 class Machines:
     """The hosts and VMs of a fabric's text, not yet joined. Each host has a bridge, `br0`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, without: Collection[str] = ()) -> None:
+        """The VMs in `without` are only named in the fabric file."""
         self._stack = stack = ExitStack()
         self.folder = Path(stack.enter_context(TemporaryDirectory()))
         self.path = self.folder / "fabric.yaml"
@@ -66,7 +67,8 @@ class Machines:
         self.agents: dict[str, RemoteAgent] = {}
         self.processes: dict[str, subprocess.Popen] = {}
         for name in (*self.fabric.hosts, *self.fabric.vms):
-            self.add_namespace(name)
+            if name not in without:
+                self.add_namespace(name)
         for host in self.fabric.hosts:
             self.namespaces[host].run("ip", f"link add br0 up mtu {self.fabric.mtu} type bridge")
 

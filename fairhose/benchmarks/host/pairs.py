@@ -1,8 +1,10 @@
 """An agent with very many pairs: reading them all, and replacing a quarter at once."""
 
+import json
 import socket
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -12,6 +14,7 @@ from fairhose.agent.programs import run
 from fairhose.benchmarks.host.machines import PATIENCE_S, Machines
 from fairhose.controller.devices.remote_agent import RemoteAgent
 from fairhose.errors import UnavailableError
+from fairhose.fabric.wiring import format_mac
 from fairhose.proto.agent import HostLimits, Ids, Update, pair_id, split_id
 from fairhose.simulator.lab.traffic import sleep_until
 
@@ -36,29 +39,47 @@ class PairTimes:
 
 
 def many_pairs() -> PairTimes:
-    vms = ", ".join(f"vm{p}: {{host: host, device: tap{p}, port: {p}}}" for p in _PORTS)
-    text = "fabric: {spines: [s], spine_link: 1Tbps, host_link: 1Tbps, leaves: {l: [host]}}\n"
-    with Machines(f"{text}tenants: {{t: {{min: 10Gbps, vms: {{{vms}}}}}}}") as machines:
-        for vm in machines.fabric.vms:
+    vms = {f"vm{p}": {"host": "host", "device": f"tap{p}", "port": p} for p in _PORTS}
+    macs = (format_mac(_FIRST_MAC + number) for number in range(PAIRS // VMS))
+    others = {f"far{number}": {"host": "far", "mac": mac} for number, mac in enumerate(macs)}
+    links = {"spines": ["s"], "spine_link": "100Tbps", "host_link": "100Tbps"}
+    tenant = {"min": "10Gbps", "vms": vms | others}
+    text = json.dumps(
+        {"fabric": links | {"leaves": {"l": ["host", "far"]}}, "tenants": {"t": tenant}}
+    )
+    with Machines(text, without=others) as machines:
+        for vm in vms:
             machines.plug(vm, bridged=False)
-        agent, ids, turns = machines.start_agent("host"), _ids(0), []
-        first_s = _fill(machines, ids)
-        shows = [f"-s class show dev {Names.at(port).shaper}" for port in _PORTS]
-        for turn in range(1, _TURNS + 1):
-            before, ids = ids, _ids(turn * REPLACED // VMS)
-            replace_ms = _update(machines, np.setdiff1d(ids, before), np.setdiff1d(before, ids))
-            _send_on_each(machines, ids)
-            began_s = time.perf_counter()
-            reading = agent.read(PATIENCE_S).result()
-            read_s = time.perf_counter()
-            listed = sum(_tc(machines, show).count("class htb") for show in shows)
-            tc_s = time.perf_counter()
-            counted = np.isin(ids, reading.limits.ids[reading.counts[:, 1] > 0]).sum()
-            if min(counted, listed, len(reading.arrival_ids)) < PAIRS:
-                raise UnavailableError(f"of {PAIRS} pairs, {counted} sent, and tc has {listed}")
-            turns.append((1e3 * (read_s - began_s), 1e3 * (tc_s - read_s), replace_ms))
-    read_ms, tc_ms, replace_ms = map(median, zip(*turns, strict=True))
-    return PairTimes(read_ms, tc_ms, replace_ms, max(turn[2] for turn in turns), first_s)
+        machines.start_agent("host")
+        first_s = _fill(machines, _ids(0))
+        reads = [_read_beside_tc(machines, _ids(0)) for _ in range(_TURNS)]
+        sets = (_ids(turn * REPLACED // VMS) for turn in range(_TURNS + 1))
+        replacements = [_replace(machines, old, new) for old, new in pairwise(sets)]
+    read_ms, tc_ms = map(median, zip(*reads, strict=True))
+    return PairTimes(read_ms, tc_ms, median(replacements), max(replacements), first_s)
+
+
+def _read_beside_tc(machines: Machines, ids: Ids) -> tuple[float, float]:
+    """The milliseconds of each."""
+    _send_on_each(machines, ids)
+    began_s = time.perf_counter()
+    reading = machines.agents["host"].read(PATIENCE_S).result()
+    read_s = time.perf_counter()
+    listings = [_tc(machines, f"-s class show dev {Names.at(port).shaper}") for port in _PORTS]
+    tc_s = time.perf_counter()
+    listed = sum(listing.count("class htb") for listing in listings)
+    counted = np.isin(ids, reading.limits.ids[reading.counts[:, 1] > 0]).sum()
+    if min(counted, listed, len(reading.arrival_ids)) < PAIRS:
+        raise UnavailableError(f"of {PAIRS} pairs, {counted} sent, and tc has {listed}")
+    return 1e3 * (read_s - began_s), 1e3 * (tc_s - read_s)
+
+
+def _replace(machines: Machines, old: Ids, new: Ids) -> float:
+    """Returns its milliseconds."""
+    took_ms = _update(machines, np.setdiff1d(new, old), np.setdiff1d(old, new))
+    if not np.isin(new, _held(machines.agents["host"])).all():
+        raise UnavailableError("the agent left out some of the new pairs")
+    return took_ms
 
 
 def _ids(first: int) -> Ids:
@@ -95,7 +116,7 @@ def _update(machines: Machines, added: Ids, removed: Ids) -> float:
 def _send_on_each(machines: Machines, ids: Ids) -> None:
     """One frame each way, so that every counter is in use and has changed."""
     wires = {}
-    for name in ("host", *machines.fabric.vms):
+    for name in ("host", *(f"vm{port}" for port in _PORTS)):
         with machines.namespaces[name].entered():
             wires[name] = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
     rest = _EXPERIMENTAL + bytes(46)
