@@ -190,7 +190,8 @@ def test_a_reload_frees_a_removed_vms_device_and_a_bad_file_changes_nothing(host
     until(lambda: "reload refused" in host.log("a"), "the refusal")
     assert held(host)[5] == 900
     reload(host, FABRIC.replace("host: a", "host: b"))
-    until(lambda: SHAPER not in devices(host), "the shapers to go")
+    until(lambda: "fabric reloaded" in host.log("a"), "the reload")
+    assert SHAPER not in devices(host)
     assert not re.search("htb|clsact", tc(host, "qdisc"))
     assert held(host) == {}
 
