@@ -83,10 +83,15 @@ def guards(server):
 
 def stopped_cbc(server):
     """Stops CBC at its work. Returns the pids of its worker and of it, and the worker's folder."""
+    return until(lambda: stop_any_cbc(server))
+
+
+def stop_any_cbc(server):
     # Its size tells it from the CBC of a worker's warm-up.
-    [cbc] = until(
-        lambda: [p for p in family(server) if p.name == "cbc" and p.resident_bytes > 2**24]
-    )
+    found = [p for p in family(server) if p.name == "cbc" and p.resident_bytes > 2**24]
+    if not found:
+        return None
+    [cbc] = found
     os.kill(cbc.pid, signal.SIGSTOP)
     folder = guards(server)[cbc.parent]
     assert list(folder.rglob("*.mps"))
@@ -260,7 +265,15 @@ def test_no_process_or_file_outlives_a_killed_server():
             assert len(family(server.pid)) == 1
             with connect(target) as channel:
                 call = start(channel, request(LARGE_LP, "lp"))
-                _, folder = stopped_cbc(server.pid)
+
+                def stopped():
+                    nonlocal call
+                    if call.done():  # on a busy machine, CBC can come and go between two looks
+                        assert call.code() == grpc.StatusCode.OK, call.details()
+                        call = start(channel, request(LARGE_LP, "lp"))
+                    return stop_any_cbc(server.pid)
+
+                _, folder = until(stopped)
                 pids = {member.pid for member in family(server.pid)}
                 server.kill()
                 assert call.code() == grpc.StatusCode.UNAVAILABLE
