@@ -78,8 +78,8 @@ class Attacher:
         else:
             name_of = {index: name for name, index in present.items()}
             found = [(p, name_of.get(a.device, "")) for p, a in self.shapers.attached.items()]
-        taken = set(stated.values())
-        names = {p: name for p, name in found if p in vms and name in present.keys() - taken}
+        unclaimed = present.keys() - stated.values()
+        names = {p: name for p, name in found if p in vms and name in unclaimed}
         return {p: name for p, name in (names | stated).items() if p and name in present}
 
     def _attach(self, vm: Vm, name: str, bridge: Bridge | None) -> None:
