@@ -41,7 +41,8 @@ class Client:
 
     def __init__(self, target: str = DEFAULT_TARGET, tls: Tls | None = None) -> None:
         self.target = target
-        self._missed, self._misses, self._whole_calls = "", 0, 0
+        self._missed, self._misses, self._whole_calls = ("", ""), 0, 0
+        self._sent_routes_id = ""
         self._channel = connect(target, tls, repeatable=(wire.SERVICE, delay_wire.SERVICE))
         self._allocate: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{wire.SERVICE}/Allocate"
@@ -79,13 +80,19 @@ class Client:
         headroom: float = 0.0,
         prices: Floats | None = None,
         overhead: Floats | None = None,
+        routes_id: str = "",
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> Allocation:
-        """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds."""
+        """Rates in the order of `demands`. Pass the last answer's `prices` to save rounds.
+
+        Routes are sent only once while their `routes_id` stays the same. Other routes need another.
+        """
         topology = fabric.topology if isinstance(fabric, Fabric) else fabric
         request = wire.WireRequest(
             topology, demands, routes, objective, solver, headroom, prices, overhead
         )
+        if routes:
+            request = replace(request, routes_id=routes_id)
         with self._calling():
             allocation = wire.decode_allocation(self._exchange(request, topology.digest, timeout_s))
         if len(allocation.rate) != len(demands.src):
@@ -128,23 +135,27 @@ class Client:
         return predictions
 
     def _exchange(self, request: wire.WireRequest, digest: str, timeout_s: float) -> bytes:
-        """Names the topology by its digest, and sends it whole if the server does not know that.
+        """Names the topology and any routes sent before, and sends all if the server lacks one.
 
         The second try goes to the next replica, so the one that asked may never be told. Each
-        further miss therefore sends it whole for one more call, until all have had their turn.
+        further miss therefore sends all for one more call, until all have had their turn.
         """
-        stop = time.monotonic() + timeout_s
+        stop, names = time.monotonic() + timeout_s, (digest, request.routes_id)
+        named = replace(request, topology=digest)
+        if request.routes_id:
+            if request.routes_id == self._sent_routes_id:
+                named = replace(named, routes=None)
+            self._sent_routes_id = request.routes_id
         if self._whole_calls > 0:
             self._whole_calls -= 1
         else:
             try:
-                named = _within_limit(replace(request, topology=digest))
-                return _call(self._allocate, named, timeout_s)
+                return _call(self._allocate, _within_limit(named), timeout_s)
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.NOT_FOUND:
                     raise
-            self._misses = self._misses + 1 if digest == self._missed else 0
-            self._missed, self._whole_calls = digest, self._misses
+            self._misses = self._misses + 1 if names == self._missed else 0
+            self._missed, self._whole_calls = names, self._misses
         return _call(self._allocate, _within_limit(request), stop - time.monotonic())
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,7 +15,7 @@ from fairhose.proto.v1 import allocator_pb2 as wire
 SERVICE = wire.DESCRIPTOR.services_by_name["Allocator"].full_name
 
 _MOST_SPARSE_PLANES = 32  # which bounds how far a message grows when it is decoded
-_MOST_KEPT_SHARES = 2**24
+_LONGEST_ROUTES_ID = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +30,7 @@ class WireRequest:
     headroom: float
     prices: Floats | None
     overhead: Floats | None = None
+    routes_id: str = ""  # names `routes`, or stands for them
 
 
 def encode_request(request: WireRequest) -> bytes:
@@ -38,6 +38,7 @@ def encode_request(request: WireRequest) -> bytes:
         objective=f"OBJECTIVE_{checked_objective(request.objective).upper()}",
         solver=request.solver,
         headroom=request.headroom,
+        routes_id=request.routes_id,
     )
     topology = None
     if isinstance(request.topology, str):
@@ -56,10 +57,15 @@ def encode_request(request: WireRequest) -> bytes:
     )
 
 
-def with_topology(request: bytes, topology: Topology) -> bytes:
-    """A serialised request that gave a digest, with the topology in its place."""
+def with_named_parts(request: bytes, topology: Topology | None, routes: Routes | None) -> bytes:
+    """A serialised request, with the topology or the routes that it only named."""
+    parts = serialise(
+        wire.AllocateRequest(),
+        topology=_serialised(topology) if topology else None,
+        routes=_serialised_routes(routes) if routes else None,
+    )
     # Of two fields in one `oneof`, the later counts. Unlike `+`, `join` lets other threads run.
-    return b"".join([request, serialise(wire.AllocateRequest(), topology=_serialised(topology))])
+    return b"".join([request, parts]) if parts else request
 
 
 def decode_request(data: bytes) -> WireRequest:
@@ -71,6 +77,8 @@ def decode_request(data: bytes) -> WireRequest:
         raise InputError("the request needs a topology or a topology_digest")
     if not 0 <= message.objective < len(OBJECTIVES):
         raise InputError(f"unknown objective {message.objective}")
+    if len(message.routes_id) > _LONGEST_ROUTES_ID:
+        raise InputError(f"routes_id may have at most {_LONGEST_ROUTES_ID} characters")
     return WireRequest(
         topology=message.topology_digest or _topology(message.topology),
         demands=Demands(_indices(message.src), _indices(message.dst), _floats(message.demand_mbps)),
@@ -80,6 +88,7 @@ def decode_request(data: bytes) -> WireRequest:
         headroom=message.headroom,
         prices=_floats(message.prices) if message.prices else None,
         overhead=_floats(message.overhead) if message.overhead else None,
+        routes_id=message.routes_id,
     )
 
 
@@ -152,15 +161,7 @@ def _routes(message: wire.Routes) -> Routes:
     if not (message.planes or message.position):
         share = _rows("routes.share", message.share, len(message.src_host))
         return Routes(_indices(message.src_host), _indices(message.dst_host), share)
-    if len(message.src_host) * message.planes > _MOST_KEPT_SHARES:
-        return _with_zeros(message)
-    return _last_with_zeros(message.SerializeToString())
-
-
-@lru_cache(maxsize=1)
-def _last_with_zeros(data: bytes) -> Routes:
-    """A controller's routes seldom change, and their table grows faster than its pairs."""
-    return _with_zeros(wire.Routes.FromString(data))
+    return _with_zeros(message)
 
 
 def _with_zeros(message: wire.Routes) -> Routes:

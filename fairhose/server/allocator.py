@@ -1,7 +1,5 @@
 """The Allocate call. It keeps nothing but caches, so any replica can answer any request."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,46 +12,28 @@ from fairhose.allocation.problem import Problem, build_problem, with_overhead
 from fairhose.allocation.rules import FIXED_RULE, Rule
 from fairhose.allocation.solve import Solver, solver_of
 from fairhose.errors import InputError
-from fairhose.fabric.topology import Topology
+from fairhose.fabric.topology import Routes, Topology
 from fairhose.models.solvers import check_solver, load_solver
-from fairhose.proto.allocation import WireRequest, decode_request, encode_allocation, with_topology
+from fairhose.proto.allocation import (
+    WireRequest,
+    decode_request,
+    encode_allocation,
+    with_named_parts,
+)
+from fairhose.server.cache import ArrayCache
 from fairhose.server.calls import CallError, Job, check_active
 from fairhose.server.costs import allocation_cost, array_bytes
 
-_CACHE_BYTES = 512 * 2**20
 _MOST_SOLVING_S = 60.0
 _SOLVING_SHARE = 0.5  # of the time that the caller has left; the rest is for repair and the reply
 _MOST_WORKER_ONLY_PAIRS = 1_000_000  # as those solvers have it, which this process never loads
 
 
-class TopologyCache:
-    """The topologies used last, by digest."""
-
-    def __init__(self, most_entries: int = 64) -> None:
-        self._most_entries = most_entries
-        self._held: OrderedDict[str, Topology] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def add(self, topology: Topology) -> Topology:
-        digest, held = topology.digest, self._held
-        with self._lock:
-            held[digest] = topology
-            held.move_to_end(digest)
-            while len(held) > self._most_entries or array_bytes(*held.values()) > _CACHE_BYTES:
-                held.popitem(last=False)
-        return topology
-
-    def get(self, digest: str) -> Topology | None:
-        with self._lock:
-            if digest in self._held:
-                self._held.move_to_end(digest)
-            return self._held.get(digest)
-
-
 class AllocatorService:
     def __init__(self, gnn: Rule) -> None:
         self._rules = {rule.name: rule for rule in (gnn, FIXED_RULE)}
-        self._topologies = TopologyCache()
+        self._topologies = ArrayCache[Topology](most_entries=64, most_bytes=512 * 2**20)
+        self._routes = ArrayCache[Routes](most_entries=4, most_bytes=128 * 2**20)
         self._last: Problem | None = None  # a controller's next call often has the same paths
 
     def plan(self, data: bytes) -> Job:
@@ -64,7 +44,13 @@ class AllocatorService:
         most = _MOST_WORKER_ONLY_PAIRS if worker_only else MAX_PAIRS
         if (pairs := len(request.demands.src)) > most:
             raise InputError(f"demands: {pairs:,} pairs are past the limit of {most:,} for {name}")
-        topology = self._topology_of(request)
+        topology, routes = self._topology_of(request), self._routes_of(request)
+        complete = partial(
+            with_named_parts,
+            topology=topology if isinstance(request.topology, str) else None,
+            routes=None if request.routes else routes,
+        )
+        request = replace(request, routes=routes)
 
         def run(context: grpc.ServicerContext) -> bytes:
             rule = self._rules.get(name)
@@ -76,17 +62,24 @@ class AllocatorService:
         cost = allocation_cost(name, topology, request.demands, request.routes, request.overhead)
         decoded_bytes = array_bytes(topology, request.demands, request.routes)
         decoded_bytes += 0 if request.overhead is None else request.overhead.nbytes
-        job = Job(name, cost, data, decoded_bytes, None if worker_only else run)
-        if isinstance(request.topology, str):
-            return replace(job, complete=partial(with_topology, topology=topology))
-        return job
+        return Job(name, cost, data, decoded_bytes, None if worker_only else run, complete)
 
     def _topology_of(self, request: WireRequest) -> Topology:
         if not isinstance(request.topology, str):
-            return self._topologies.add(checked_topology(request.topology))
+            checked = checked_topology(request.topology)
+            return self._topologies.add(checked.digest, checked)
         if (topology := self._topologies.get(request.topology)) is None:
             raise CallError(grpc.StatusCode.NOT_FOUND, "unknown topology_digest: send the topology")
         return topology
+
+    def _routes_of(self, request: WireRequest) -> Routes | None:
+        if not request.routes_id:
+            return request.routes
+        if request.routes:
+            return self._routes.add(request.routes_id, request.routes)
+        if (routes := self._routes.get(request.routes_id)) is None:
+            raise CallError(grpc.StatusCode.NOT_FOUND, "unknown routes_id: send the routes")
+        return routes
 
 
 def allocate(

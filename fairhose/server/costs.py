@@ -6,6 +6,7 @@ and only sort requests into queues.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -67,10 +68,7 @@ def allocation_cost(
     memory = pairs * _PAIR + links * _LINK + array_bytes(routes)
     if planes > 1:
         # Pairs share a trunk if they have the same leaves, and the same plane, split or no route.
-        routed, used = (
-            (len(routes.share), int(np.count_nonzero(routes.share != 0))) if routes else (0, 0)
-        )
-        whole = int(np.count_nonzero(routes.share == 1)) if routes else 0
+        routed, used, whole = _shares_in(routes) if routes else (0, 0, 0)
         pinned, split = min(whole, leaves**2 * planes), max(routed - whole, 0)
         shares = min(min(pairs, leaves**2 + pinned + split) * planes, MAX_TRUNK_SHARES)
         used = min(min(pairs, leaves**2) * planes + used - whole + pinned, shares)
@@ -97,6 +95,13 @@ def delay_cost(network: Network, candidates: Sequence[Flows]) -> Cost:
     each = [_prediction_bytes(network, flows) for flows in candidates]
     memory = 2 * array_bytes(network, *candidates) + max(each, default=0)
     return Cost(_CALL + memory, sum(each) * _OTHER_S_PER_BYTE + len(each) * _CANDIDATE_S)
+
+
+@lru_cache(maxsize=1)  # routes that are only named cost no pass over their table
+def _shares_in(routes: Routes) -> tuple[int, int, int]:
+    """The number of routes, of shares above 0, and of shares of 1."""
+    share = routes.share
+    return len(share), int(np.count_nonzero(share != 0)), int(np.count_nonzero(share == 1))
 
 
 def _planes_crossed(

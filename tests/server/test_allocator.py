@@ -30,7 +30,7 @@ from fairhose.models.weights import save_weights
 from fairhose.proto.allocation import WireRequest, decode_allocation, decode_request, encode_request
 from fairhose.proto.transport import connect
 from fairhose.proto.v1 import allocator_pb2, allocator_pb2_grpc
-from fairhose.server.allocator import TopologyCache
+from fairhose.server.cache import ArrayCache
 from fairhose.server.hosting import serving
 from tests.allocation.oracle import assert_promises
 
@@ -89,6 +89,39 @@ def test_a_call_has_the_paths_of_the_last_only_if_nothing_moves_them(client):
     ]:
         sample = replace(sample, **change)
         assert np.array_equal(remote(client, sample).rate, local(sample).rate), change
+
+
+def pinned_over(planes):
+    hosts = np.arange(8, dtype=np.int32)
+    routes = Routes(hosts, hosts + 8, np.eye(CROWDED.topology.planes)[hosts % planes])
+    return replace(CROWDED, routes=routes)
+
+
+@pytest.mark.parametrize("solver", ["gnn", "lp-highs"])  # in the server, and in a worker
+def test_routes_with_an_id_are_sent_once(client, solver):
+    first, other = pinned_over(1), pinned_over(2)
+    options = {"objective": "throughput", "solver": solver}
+    expected = [local(sample, **options).rate for sample in (first, other, CROWDED)]
+    assert len({rate.tobytes() for rate in expected}) == 3
+    for sample, routes_id, rate in [
+        (first, "a", expected[0]),
+        (other, "a", expected[0]),  # only the id was sent
+        (other, "b", expected[1]),
+        (CROWDED, "b", expected[2]),
+    ]:
+        answer = remote(client, sample, routes_id=solver + routes_id, **options)
+        assert np.array_equal(answer.rate, rate)
+
+
+def test_routes_that_the_server_has_forgotten_are_sent_again(target):
+    with Client(target) as ours, Client(target) as theirs:
+        remote(ours, pinned_over(1), routes_id="ours")
+        for number in range(4):
+            remote(theirs, pinned_over(1), routes_id=f"theirs{number}")
+        answer = remote(ours, pinned_over(2), routes_id="ours")
+        assert np.array_equal(answer.rate, local(pinned_over(2)).rate)
+        with pytest.raises(InputError, match="routes_id may have at most 64"):
+            remote(ours, pinned_over(1), routes_id="x" * 65)
 
 
 @pytest.mark.parametrize(
@@ -249,12 +282,12 @@ def test_a_peer_that_does_not_speak_grpc_harms_nobody(client, target):
 
 
 def test_the_cache_forgets_the_topology_unused_for_longest():
-    cache = TopologyCache(most_entries=2)
+    cache = ArrayCache(most_entries=2, most_bytes=2**20)
     first, second, third = (paper_sample("4_2_1", seed).topology for seed in range(3))
-    cache.add(first)
-    cache.add(second)
+    cache.add(first.digest, first)
+    cache.add(second.digest, second)
     cache.get(first.digest)
-    cache.add(third)
+    cache.add(third.digest, third)
     assert [cache.get(t.digest) for t in (first, second, third)] == [first, None, third]
 
 

@@ -42,6 +42,8 @@ class Replication:
             vni | number << _PART_SHIFT: [str(host) for host in sorted(part)]
             for number, part in _parts(hosts)
         }
+        # The flows of all senders share these, which would otherwise fill the memory.
+        self._to_host = {str(host): ("set", "tun_ipv4_dst", str(host)) for host in hosts}
         self._shared: dict[int, FlowEntry] = {}  # by metadata: those of parts without the sender
 
     def from_host(self, own: IPv4Address) -> tuple[tuple[Action, ...], list[FlowEntry]]:
@@ -68,9 +70,10 @@ class Replication:
 
     def _send(self, hosts: list[str], sender: str) -> tuple[Action, ...]:
         actions: list[Action] = [("set", "tunnel_id", self._vni)]
+        output = "output", self._tunnel
         for host in hosts:
             if host != sender:
-                actions += ("set", "tun_ipv4_dst", host), ("output", self._tunnel)
+                actions += self._to_host[host], output
         return tuple(actions)
 
 

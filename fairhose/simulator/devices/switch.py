@@ -1,5 +1,6 @@
 """A switch's tables, with Open vSwitch's habits about meters."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
@@ -18,14 +19,15 @@ class SimulatedSwitch:
     def __init__(self, ports: Iterable[int], clock: Callable[[], float]) -> None:
         self.clock = clock
         self.ports_up = set(ports)
-        self.flows: dict[tuple, entries.FlowEntry] = {}  # by slot
+        self.flows: dict[int, entries.FlowEntry] = {}  # by cookie
         self.groups: dict[int, entries.Group] = {}
         self.meters: dict[int, entries.Meter] = {}
         self.counts: dict[int, list[int]] = {}  # offered bytes and packets, then dropped ones
         self.most_meters = 200_000
         self.stalled = False
         self._waiting: list[Callable[[], None]] = []
-        self._slots: dict[int, tuple] = {}  # by cookie
+        # By table and priority, and then by match: the flows' cookies.
+        self._slots: defaultdict[tuple[int, int], dict[tuple, int]] = defaultdict(dict)
         self._users: dict[int, set[int]] = {}  # by meter: the cookies of its flows
 
     def dump(self) -> Future[entries.Dump]:
@@ -78,9 +80,10 @@ class SimulatedSwitch:
         elif any(action[0] == "group" and action[1] not in self.groups for action in entry.apply):
             return "unknown group"
         else:
-            if replaced := self.flows.get(entry.slot):
-                self._delete_flow(replaced.cookie)
-            self.flows[entry.slot], self._slots[entry.cookie] = entry, entry.slot
+            slots = self._slots[entry.table, entry.priority]
+            if entry.match in slots:
+                self._delete_flow(slots[entry.match])
+            self.flows[entry.cookie], slots[entry.match] = entry, entry.cookie
             if entry.meter is not None:
                 self._users[entry.meter].add(entry.cookie)
         return None
@@ -103,5 +106,5 @@ class SimulatedSwitch:
         return None
 
     def _delete_flow(self, cookie: int) -> None:
-        if cookie in self._slots:
-            del self.flows[self._slots.pop(cookie)]
+        if found := self.flows.pop(cookie, None):
+            del self._slots[found.table, found.priority][found.match]
