@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhose.controller.devices.host_rows import HostRows
+from fairhose.controller.devices.host_rows import HostRows, stacked
 from fairhose.fabric.keys import merged
 from fairhose.fabric.topology import Floats
 from fairhose.formats.units import TUNNEL_BYTES
@@ -16,7 +16,8 @@ from fairhose.proto.agent import Ids
 _SHORTEST_S = 0.05  # a window shorter than this says little
 
 
-class CounterValues(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class CounterValues:
     """One device's counters at one time."""
 
     ids: Ids  # sorted
@@ -63,26 +64,23 @@ def advance(
     With `from_zero`, a counter that is new is known to have begun since the last reading.
     """
     both = list(zip(counters, read, strict=True))
-    before = [own.none if values is None else own.last for own, values in both]
-    now = [own.none if values is None else values for own, values in both]
-    (old_ids, old_counts, old_s), (ids, counts, now_s) = (
-        zip(*x, strict=True) for x in (before, now)
-    )
-    old, rows = HostRows.of(old_ids), HostRows.of(ids)
-    since_s = old.spread(np.array(old_s, float))
+    before = tuple(own.none if values is None else own.last for own, values in both)
+    now = tuple(own.none if values is None else values for own, values in both)
+    (old, earlier, old_s), (rows, grown, now_s) = _stacked_values(before), _stacked_values(now)
+    since_s = old.spread(old_s)
     for host, (own, values) in enumerate(both):
         if values is not None:
             if own.since_s is not None:
                 since_s[old.rows_of(host)] = own.since_s
             own.last, own.since_s = values, None
 
-    match, grown, earlier = old.find(rows), np.concatenate(counts), np.concatenate(old_counts)
+    match = old.find(rows)
     if match.row is None:
-        grown -= earlier
+        grown = grown - earlier
     elif len(old):
-        grown -= earlier.take(match.row, axis=0) * match.found[:, None]
+        grown = grown - earlier.take(match.row, axis=0) * match.found[:, None]
     seconds = rows.spread(now_s) - match.take(since_s, np.nan)
-    span_s = np.subtract(now_s, old_s)
+    span_s = now_s - old_s
     if from_zero and match.row is not None:
         seconds = np.where(match.found, seconds, rows.spread(span_s))
     if grown.min(initial=0) < 0:
@@ -90,6 +88,12 @@ def advance(
         grown = np.maximum(grown, 0)
     seconds[seconds < _SHORTEST_S] = np.nan
     return Growth(rows, grown.T, seconds, span_s)
+
+
+@lru_cache(maxsize=4)  # what was read in one interval is the starting point of the next
+def _stacked_values(hosts: tuple[CounterValues, ...]) -> tuple[HostRows, NDArray[np.int64], Floats]:
+    clock_s = np.array([each.clock_s for each in hosts], float)
+    return HostRows.of([each.ids for each in hosts]), stacked(hosts, "counts"), clock_s
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhose.controller.demand.limits import Limits
-from fairhose.controller.devices.host_rows import HostRows, stacked
+from fairhose.controller.devices.host_rows import AllLimits
 from fairhose.controller.devices.pair_ids import PairIds
 from fairhose.controller.devices.shapers import RemoteShapers
 from fairhose.controller.devices.stopped_hosts import StoppedHosts
@@ -34,9 +34,9 @@ class Handover:
         self.stopped = stopped
 
     def held_grants(self) -> tuple[Keys, Floats]:
-        held = [each.most_held() for each in self.hosts] or [NO_LIMITS]
-        pairs = self.ids.pairs_in(HostRows.of([each.ids for each in held]))
-        return pairs.keys, stacked(held, "grant_mbps").take(pairs.rows)
+        held = AllLimits.of([each.most_held() for each in self.hosts] or [NO_LIMITS])
+        pairs = self.ids.pairs_in(held.rows)
+        return pairs.keys, held.grant_mbps.take(pairs.rows)
 
     def safe_grants(self, limits: Limits, frozen: Flags) -> Floats:
         """The grants that may be given now. Those of the `frozen` hosts cannot be changed."""

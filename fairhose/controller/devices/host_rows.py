@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -92,10 +92,9 @@ class AllLimits:
     mbps: Floats
     grant_mbps: Floats
 
-    @classmethod
-    def of(cls, hosts: Sequence[HostLimits]) -> "AllLimits":
-        rows = HostRows.of([each.ids for each in hosts])
-        return cls(rows, stacked(hosts, "mbps"), stacked(hosts, "grant_mbps"))
+    @staticmethod
+    def of(hosts: Iterable[HostLimits]) -> "AllLimits":
+        return _stacked_limits(tuple(hosts))
 
     def subset(self, rows: NDArray[np.intp]) -> "AllLimits":
         return AllLimits(self.rows.subset(rows), self.mbps[rows], self.grant_mbps[rows])
@@ -106,3 +105,9 @@ class AllLimits:
 
     def by_host(self) -> list[HostLimits]:
         return [self.of_host(host) for host in range(len(self.rows.starts) - 1)]
+
+
+@lru_cache(maxsize=1)  # measuring, the handover and the changes all start from the same limits
+def _stacked_limits(hosts: tuple[HostLimits, ...]) -> AllLimits:
+    rows = HostRows.of([each.ids for each in hosts])
+    return AllLimits(rows, stacked(hosts, "mbps"), stacked(hosts, "grant_mbps"))

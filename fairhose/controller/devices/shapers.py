@@ -94,7 +94,7 @@ def measure(hosts: list[RemoteShapers], readings: list[Reading | None]) -> tuple
     sent = [CounterValues(r.limits.ids, r.counts, r.clock_s) if r else None for r in readings]
     arrived = [CounterValues(r.arrival_ids, r.arrivals, r.clock_s) if r else None for r in readings]
     grown = advance([each.sent for each in hosts], sent)
-    limit_mbps = stacked((r.limits if r else NO_LIMITS for r in readings), "mbps")
+    limit_mbps = AllLimits.of(r.limits if r else NO_LIMITS for r in readings).mbps
     octets, frames, dropped = grown.counts
     rates = Rates.of(grown, octets, frames, dropped, limit_mbps)
     return rates, advance([each.arrived for each in hosts], arrived, from_zero=True)
