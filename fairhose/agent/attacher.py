@@ -34,9 +34,10 @@ class Attacher:
         bridge, faults = self._bridge(), []
         names = self._device_names(bridge)
         self._detach_unwanted(bridge, names)
+        present = devices.present()
         for port, name in names.items():
             try:
-                self._attach(self.local.by_port[port], name, bridge)
+                self._attach(self.local.by_port[port], name, bridge, present)
             except (UnavailableError, OSError) as error:
                 if name in devices.present():  # or it went just now
                     faults.append(f"cannot attach {name}: {error}")
@@ -82,8 +83,8 @@ class Attacher:
         names = {p: name for p, name in found if p in vms and name in unclaimed}
         return {p: name for p, name in (names | stated).items() if p and name in present}
 
-    def _attach(self, vm: Vm, name: str, bridge: Bridge | None) -> None:
-        own, present = Names.at(vm.port), devices.present()
+    def _attach(self, vm: Vm, name: str, bridge: Bridge | None, present: dict[str, int]) -> None:
+        own = Names.at(vm.port)
         relayed = bridge.userspace if bridge else own.relay in present
         attachment = Attachment(*(present.get(each, 0) for each in (name, *own[:3])))
         prepared = self._prepared.get(vm.port) == (attachment, vm.mtu)

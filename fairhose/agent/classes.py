@@ -27,8 +27,7 @@ PARENT, OTHER, BROADCAST = MAC_BITS - 2, MAC_BITS - 1, MAC_BITS  # in place of a
 PARENT_NUMBER = 1
 LEAST_MBPS = 0.008
 
-# A queue that has stood for a second is this long.
-QUEUE_S, LEAST_QUEUE_PACKETS = 0.005, 4
+LEAST_QUEUE_PACKETS = 4
 
 # HTB keeps a class waiting for as long as its last frame takes at its old rate. A new pair takes
 # over no class that TCP would time out in, and a pair whose limit rises leaves a very slow one.
@@ -109,7 +108,7 @@ def frame_s(mbps: Floats, vm: Vm) -> Floats:
 
 
 def short_queue_bytes(classes: Classes, vm: Vm) -> Floats:
-    queue_bytes = 125_000 * QUEUE_S * classes["limit_mbps"]
+    queue_bytes = 125_000 * vm.queue_s * classes["limit_mbps"]
     return np.maximum(queue_bytes, LEAST_QUEUE_PACKETS * vm.frame_bytes)
 
 

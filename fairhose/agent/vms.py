@@ -7,10 +7,13 @@ import numpy as np
 from fairhose.errors import InputError
 from fairhose.fabric.bookings import tier_mbps
 from fairhose.fabric.model import Fabric, Queues
+from fairhose.fabric.propagation import longest_round_trip_s
 from fairhose.formats.document import unknown
 from fairhose.formats.text import canonical
 
 MOST_SENDERS = 2**19  # as in marker.c, which has a counter for each VM that a local one can hear
+
+LEAST_QUEUE_S = 0.005
 
 _GREEN_BURST_S = 0.004, 0.04  # the least is twice the shapers' own burst
 
@@ -29,6 +32,7 @@ class Vm:
     mtu: int  # of the underlay
     frame_bytes: int
     green_burst_s: float  # how much unused grant a pair can save up
+    queue_s: float  # the length of a pair's queue once it has stood for a second
 
     @property
     def copies(self) -> int:
@@ -74,8 +78,14 @@ def vms_of(fabric: Fabric, host: str) -> LocalVms:
             mtu=fabric.mtu,
             frame_bytes=fabric.frame_bytes,
             green_burst_s=burst_s,
+            queue_s=standing_queue_s(fabric),
         )
     return LocalVms(fabric.wiring.dpid[host], by_port)
+
+
+def standing_queue_s(fabric: Fabric) -> float:
+    """After a loss, cubic TCP has 30% less in flight. A shaper's queue must make up for that."""
+    return max(longest_round_trip_s(fabric) / 2, LEAST_QUEUE_S)
 
 
 def _green_burst_s(fabric: Fabric) -> float:

@@ -17,9 +17,10 @@ def links_between(topology: Topology, src: Indices, dst: Indices) -> Indices:
     return crossed
 
 
-def longest_path(topology: Topology) -> int:
-    """At most how many links a pair crosses."""
-    return 6 if len(topology.core_mbps) > 1 else 4
+def longest_round_trip_s(fabric: Fabric) -> float:
+    """That of two VMs under different leaves, or in different pods, with all queues empty."""
+    links = 6 if len(fabric.topology.core_mbps) > 1 else 4
+    return 2 * links * fabric.link_delay_ms / 1e3
 
 
 def unreachable_objectives(fabric: Fabric) -> list[str]:

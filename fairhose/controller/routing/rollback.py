@@ -13,7 +13,7 @@ from fairhose.controller.routing.changes import RouteChange, shares_in
 from fairhose.controller.routing.gate.evaluation import Evaluation
 from fairhose.fabric.keys import Keys, find, take
 from fairhose.fabric.model import Fabric
-from fairhose.fabric.propagation import longest_path
+from fairhose.fabric.propagation import longest_round_trip_s
 from fairhose.fabric.topology import Flags, Floats
 
 MEASURED_INTERVALS = 2
@@ -29,8 +29,7 @@ _MOST_SETTLING_INTERVALS = 20  # well inside the hold-down after a move
 
 def settling_intervals(fabric: Fabric, interval_s: float) -> int:
     """How long TCP may take to find its new rate. These intervals are not counted."""
-    round_trip_s = 2 * longest_path(fabric.topology) * fabric.link_delay_ms / 1e3
-    needed = math.ceil(_SETTLING_ROUND_TRIPS * round_trip_s / interval_s)
+    needed = math.ceil(_SETTLING_ROUND_TRIPS * longest_round_trip_s(fabric) / interval_s)
     return min(max(needed, 1), _MOST_SETTLING_INTERVALS)
 
 

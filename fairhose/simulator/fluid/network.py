@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairhose.agent.classes import LEAST_QUEUE_PACKETS, QUEUE_S
+from fairhose.agent.classes import LEAST_QUEUE_PACKETS
+from fairhose.agent.vms import LEAST_QUEUE_S, standing_queue_s
 from fairhose.allocation import kernels
 from fairhose.controller.demand.framing import Framing
 from fairhose.controller.routing.placement import routes_for
@@ -44,11 +45,12 @@ class Wire:
     frame_mbit: float = FRAME_BYTES * 8e-6
     counted_part: float = 1.0  # of a link's rate; the rest carries framing
     delay_s: float = 0.0
+    shaper_queue_s: float = LEAST_QUEUE_S  # which follows from the delay
 
     @classmethod
     def of(cls, fabric: Fabric) -> "Wire":
-        counted_part = Framing.of(fabric).counted_part
-        return cls(fabric.frame_bytes * 8e-6, counted_part, fabric.link_delay_ms / 1e3)
+        counted_part, delay_s = Framing.of(fabric).counted_part, fabric.link_delay_ms / 1e3
+        return cls(fabric.frame_bytes * 8e-6, counted_part, delay_s, standing_queue_s(fabric))
 
 
 _PLAIN_WIRE = Wire()
@@ -102,7 +104,7 @@ class FluidNetwork:
         frame_mbit = self.wire.frame_mbit
         backlogged = np.flatnonzero((sent >= _FULL * shaped_mbps) & (sent < _FULL * offer.mbps))
         least_s = LEAST_QUEUE_PACKETS * frame_mbit / np.maximum(sent[backlogged], frame_mbit)
-        delay_s[backlogged] += np.maximum(least_s, QUEUE_S)
+        delay_s[backlogged] += np.maximum(least_s, self.wire.shaper_queue_s)
         return Delivery(sent, delivered, 1e3 * delay_s, self.utilisation(load))
 
     def _flow_weight(self, buffer_packets: int) -> Floats | float:
