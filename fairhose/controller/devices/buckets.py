@@ -28,15 +28,15 @@ class Bucket(IntEnum):
     fabric's queues whenever their meters change."""
 
     SHORT = 0
-    SHORT_FOR_FRAMES = 1  # need not hold an offloaded packet
-    LONG = 2
-    BEHIND_SHAPER = 3  # which cuts a packet that is large for its pair's rate
+    LONG = 1
+    SHORT_OFFLOADED = 2  # these also hold an offloaded packet, which is a burst at a low rate
+    LONG_OFFLOADED = 3
 
 
 # By kind. With room for only one packet, a bucket would overflow while it waits for the next.
-_MS = np.array([20, 20, 300, 300])
-_LEAST_PACKETS = np.array([2, 0, 2, 0])
-_LEAST_FRAMES = np.array([3, 3, 8, 8])
+_MS = np.array([20, 300, 20, 300])
+_LEAST_PACKETS = np.array([0, 0, 2, 2])
+_LEAST_FRAMES = np.array([3, 8, 3, 8])
 
 
 def burst_kbit(kbps: Kbps, bucket: NDArray[np.integer] | Bucket, frame_bytes: int) -> Kbps:

@@ -12,9 +12,11 @@ from fairhose.controller.devices.entries import EntryChange
 from fairhose.controller.devices.host_rows import AllLimits, HostRows, stacked
 from fairhose.controller.devices.meters import WRONG, LimitTable
 from fairhose.controller.devices.pipeline import BROADCAST
+from fairhose.controller.devices.vm_meters import is_of_vm
+from fairhose.fabric.keys import Keys, find, merged, pair_keys
 from fairhose.fabric.topology import Flags, Floats
 from fairhose.formats.units import TUNNEL_BYTES
-from fairhose.proto.agent import MAC_BITS, UNLISTED
+from fairhose.proto.agent import MAC_BITS
 
 BACKSTOP = 1.1  # how far above its shaper a meter is set
 MAX_KBPS = 2**32 - 1
@@ -28,7 +30,6 @@ _BROADCAST_GROSS = 1 + TUNNEL_BYTES / 42
 class _Metered:
     rates: Rates
     gross: Floats  # underlay bytes for each byte that the meter counts
-    offloaded: Flags  # whether it was offered packets that are larger than a frame
 
 
 class AllMeters:
@@ -37,6 +38,7 @@ class AllMeters:
         self.frame_bytes = frame_bytes
         self._full_gross = frame_bytes / (frame_bytes - TUNNEL_BYTES)
         self._seen: _Metered | None = None
+        self._offloading: Keys = np.empty(0, np.int64)  # the senders seen to offload, sorted
 
     def measure(self, read: list[CounterValues | None]) -> Rates | None:
         """What passed the meters of the hosts that were read, and their rates in the same unit."""
@@ -52,9 +54,9 @@ class AllMeters:
         kbps = stacked((t.entries for t, own in zip(self.tables, read, strict=True) if own), "kbps")
         limit_mbps = np.where(kbps == WRONG, np.inf, kbps) / 1e3 * gross
         rates = Rates.of(grown, wire_octets, frames, lost, limit_mbps)
-        self._seen = _Metered(
-            rates, gross, offloaded=frames + lost > _CUT * (packets + lost_packets)
-        )
+        self._seen = _Metered(rates, gross)
+        offloaded = frames + lost > _CUT * (packets + lost_packets)
+        self._offloading = merged(self._offloading, _senders(grown.rows)[offloaded])
         return rates
 
     def changes(
@@ -69,9 +71,8 @@ class AllMeters:
         if self.tables[0].metered:
             near = self._near_backstop(limits.mbps, old_kbps, old_burst)
             at = np.flatnonzero(rows.spread(hosts & shaped) & ~near)
-            self._set(
-                kbps, burst, at, 1e3 * BACKSTOP * limits.mbps[at], Bucket.BEHIND_SHAPER, lower_only
-            )
+            # A shaper cuts up a packet that is large for its pair's rate.
+            self._set(kbps, burst, at, 1e3 * BACKSTOP * limits.mbps[at], Bucket.LONG, lower_only)
             if len(at := np.flatnonzero(rows.spread(hosts & ~shaped))):
                 wanted, bucket = self._exact(limits.subset(at), old_kbps[at], old_burst[at])
                 self._set(kbps, burst, at, wanted, bucket, lower_only)
@@ -94,7 +95,7 @@ class AllMeters:
     def _near_backstop(self, mbps: Floats, kbps: Kbps, burst: Kbps) -> Flags:
         """A meter near its rate above the shaper stays, as a change refills its bucket."""
         above = kbps / mbps
-        long = burst == burst_kbit(kbps, Bucket.BEHIND_SHAPER, self.frame_bytes)
+        long = burst == burst_kbit(kbps, Bucket.LONG, self.frame_bytes)
         return (above >= 1030) & (above <= 1200) & long
 
     def _exact(self, limits: AllLimits, old_kbps: Kbps, old_burst: Kbps) -> tuple[Floats, Kbps]:
@@ -102,17 +103,19 @@ class AllMeters:
         the long bucket once it sends and does not flood."""
         gross: Floats | float = self._full_gross
         mac, had = limits.rows.ids & MAC_BITS, bucket_of(old_kbps, old_burst, self.frame_bytes)
-        bucket, offloaded = np.clip(had, Bucket.SHORT, Bucket.LONG), np.zeros(len(mac), bool)
+        long = (had == Bucket.LONG) | (had == Bucket.LONG_OFFLOADED)
         if seen := self._seen:
             match = seen.rates.rows.find(limits.rows)
             sent, dropped = (match.take(c, 0.0) for c in (seen.rates.sent_mbps, seen.rates.dropped))
             # A trickle of small packets says nothing about the traffic that would fill the limit.
             gross = np.where(sent > 0.3 * limits.mbps, match.take(seen.gross, 1.0), gross)
-            offloaded = match.take(seen.offloaded, False)
-            bucket = np.where(sent > 0, Bucket.LONG, bucket)
-            bucket = np.where(dropped >= FLOODING, _short(offloaded), bucket)
-        bucket = np.where(mac == BROADCAST, _short(offloaded | (had == Bucket.SHORT)), bucket)
-        bucket[mac == UNLISTED] = Bucket.SHORT
+            long = (long | (sent > 0)) & (dropped < FLOODING)
+        long &= ~is_of_vm(limits.rows.ids)
+        bucket = np.where(
+            find(self._offloading, _senders(limits.rows))[1],
+            np.where(long, Bucket.LONG_OFFLOADED, Bucket.SHORT_OFFLOADED),
+            np.where(long, Bucket.LONG, Bucket.SHORT),
+        )
         wanted = 1e3 * limits.mbps / np.where(mac == BROADCAST, _BROADCAST_GROSS, gross)
         return np.where(np.abs(old_kbps - wanted) <= 0.01 * wanted, old_kbps, wanted), bucket
 
@@ -124,5 +127,7 @@ class AllMeters:
         burst[at] = burst_kbit(kbps[at], bucket, self.frame_bytes)
 
 
-def _short(offloaded: Flags) -> Kbps:
-    return np.where(offloaded, Bucket.SHORT, Bucket.SHORT_FOR_FRAMES)
+def _senders(rows: HostRows) -> Keys:
+    """A key for each row's VM. A VM's broadcasts have another, since each burst is copied."""
+    port, broadcast = (rows.ids >> 48).astype(np.int64), rows.ids & MAC_BITS == BROADCAST
+    return pair_keys(rows.host, 2 * port + broadcast)

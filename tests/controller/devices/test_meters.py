@@ -54,12 +54,33 @@ def test_meters_alone_hold_and_measure_packets_of_any_size(
     world.segments = 65_000 // mtu if offloads else 1
     world.run(2)
     world.wants = {("a", "b"): offered * limit_mbps}
+    world.run(offloads)  # for the counters to show them
     for _ in range(8):
         world.run()
         assert world.sent["a", "b"] > 0
     (pair,) = status(world.controller)["pairs"]
     assert world.sent["a", "b"] == pytest.approx(limit_mbps, rel=0.011)
     assert pair["throughput_mbps"] == pytest.approx(world.sent["a", "b"], rel=0.002)
+
+
+def test_only_the_meters_of_a_vm_that_has_offloaded_hold_such_packets(tmp_path):
+    def holds_one():
+        """The meters of `a`: its common one, that for its broadcasts, and those of its pairs."""
+        meters = sorted(world.switches["h"].meters.items())
+        return [125 * each.burst_kbit > 2**16 for _, each in meters]
+
+    text = FABRIC.replace("20Mbps", "1Mbps").replace("b: i", "b: i, c: i")
+    world = World(tmp_path, text, enforce="meters")
+    world.wants = {("a", "b"): 0.5}
+    world.run(5)
+    assert holds_one() == [False] * 3
+    world.segments = 40
+    world.run(2)
+    assert holds_one() == [True, False, True]
+    world.wants = {("a", "c"): 0.5}
+    world.run()
+    assert world.sent["a", "c"] > 0
+    assert all(125 * each.burst_kbit < 2**16 for each in world.switches["i"].meters.values())
 
 
 @pytest.mark.parametrize("bucket", Bucket)
