@@ -1,13 +1,13 @@
 """How much of its interval the loop uses: on real switches, and alone at data-centre size."""
 
 import concurrent.futures
-import gc
 import logging
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from fairhose.controller.runtime import SETTLED_INTERVALS, Controller, settle_co
 from fairhose.controller.settings import Settings
 from fairhose.fabric.keys import find, take
 from fairhose.fabric.topology import Floats
+from fairhose.models.workers import in_own_process
 from fairhose.reports.terminal import show
 from fairhose.simulator.lab.handle import Lab
 from fairhose.simulator.lab.traffic import Traffic, sleep_until
@@ -60,13 +61,13 @@ class Timings:
 
 def run(lab: bool, intervals: int, pairs: int, churn: float, hosts: int | None = None) -> None:
     """`pairs` are those of 288 hosts. Without `hosts`, both of the usual sizes are run."""
-    logging.disable(logging.WARNING)  # faults are counted
     if lab:
         _report("64 VMs on real switches", on_real_switches(intervals))
         return
     runs = []
     for size in [hosts] if hosts else SIZES:
-        runs.append(timings := alone(intervals, round(pairs * size / PAPER_HOSTS), churn, size))
+        measure = partial(alone, intervals, round(pairs * size / PAPER_HOSTS), churn, size)
+        runs.append(timings := in_own_process(measure))
         changing = f"{np.mean(timings.changed):.0%} of the limits changing"
         _report(f"{size:,} simulated hosts, {changing}", timings)
     if len(runs) == 2:
@@ -131,11 +132,10 @@ def alone(intervals: int, pairs: int, churn: float, hosts: int = PAPER_HOSTS) ->
     the intervals, so that it is not taken for the controller's. Whatever the controller's other
     threads do in that time, such as taking in a reading that comes early, is counted.
     """
+    logging.disable(logging.WARNING)  # faults are counted
     fabric, demands = data_centre(pairs, hosts)
     timings = Timings()
     with ExitStack() as stack:
-        stack.callback(gc.collect)
-        stack.callback(gc.unfreeze)
         settings = Settings(run_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())))
         targets = [settings.agent_target(fabric, host) for host in fabric.hosts]
         server = stack.enter_context(server_beside())

@@ -85,6 +85,7 @@ def worker(target: Callable[..., None], *arguments: object) -> Iterator[Connecti
 def _work(connection: Connection, scratch: str) -> None:
     tempfile.tempdir = scratch
     os.setpgid(0, 0)  # the terminal's Ctrl-C then goes to the parent alone
+    multiprocessing.current_process().daemon = False  # so that it may have workers of its own
 
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
