@@ -10,7 +10,7 @@ from fairhose.fabric.files import load_fabric, parse_fabric
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.gperfisol.network import load_network
 from fairhose.models.prices.rule import load_rule
-from fairhose.models.steredeg.graph import SteredegModel
+from fairhose.models.steredeg.predictor import SteredegModel
 from fairhose.simulator.scenario.files import load_scenario
 
 VERSION_1 = "8c49464"

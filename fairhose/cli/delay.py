@@ -34,7 +34,7 @@ Traffic = Annotated[
 ]
 Routes = Annotated[Path | None, option("FILE", "Routes as CSV src,dst,path, not the shortest.")]
 DefaultRate = Annotated[str | None, option("RATE", "For links that state none, as in 10Gbps.")]
-Model = Annotated[str, option("NAME", "The predictor: default, steredeg, mm1k or simulator.")]
+Model = Annotated[str, option("NAME", "Use default, steredeg, steredeg-single, mm1k or simulator.")]
 Limit = Annotated[int | None, option("N", "Stop after this many samples.", min=1)]
 
 

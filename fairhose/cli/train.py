@@ -83,21 +83,25 @@ def delay(
 
 def steredeg(
     folder: OutDir = Path("delay-training"),
-    size: Annotated[str, option("SIZE", "small, or paper for the paper's own size.")] = "small",
-    shards: Shards = 440,
-    held_out: HeldOut = 6,
-    steps: Steps = 4000,
+    size: Annotated[str, option("SIZE", "small, wide, or paper for the paper's own.")] = "wide",
+    optimiser: Annotated[str, option("NAME", "soap, or adam with the paper's rates.")] = "soap",
+    steps: Steps = 20_000,
+    batch: Annotated[int, option("N", "Draw N new networks a step.", min=1, max=1024)] = 16,
+    held_out: Annotated[int, option("N", "Score on N simulated networks.", min=1)] = 128,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: Annotated[
+        str | None, option("NAME", "Train on cpu, cuda or cuda:N. By default, on a GPU if any.")
+    ] = None,
     processes: Processes = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Train the four networks of Steredeg's ensemble. Run it again to resume."""
-    from fairhose.models.delay.training_loop import TrainingRun
-    from fairhose.models.steredeg.training import train_steredeg
+    from fairhose.models.steredeg.training import SteredegRun, train_steredeg
 
-    run = TrainingRun(folder, shards, held_out, steps, seed, device, processes, scheduler, warn)
-    train_steredeg(run, folder / "steredeg.safetensors", size)
+    run = SteredegRun(
+        folder, size, optimiser, steps, batch, held_out, seed, device, processes, scheduler, warn
+    )
+    train_steredeg(run, folder / "steredeg.safetensors")
 
 
 def _require_folder_of(out: Path) -> None:

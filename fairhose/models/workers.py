@@ -7,7 +7,7 @@ import signal
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from multiprocessing.connection import Connection, wait
@@ -27,7 +27,7 @@ def run_jobs(
     *,
     processes: int | None = None,
     scheduler: str | None = None,
-) -> Iterator[tuple[int, Result]]:
+) -> Generator[tuple[int, Result], None, None]:
     """Yields each job's position and `function(job)` as soon as that job ends.
 
     `function` must be importable, and take all its randomness from the job. It runs on the Dask

@@ -78,7 +78,7 @@ def signal_after(monkeypatch, module, name, count, number):
         (("train", "delay", "--out=."), "default.safetensors"),
         (("train", "delay", "--out=."), "default.checkpoint"),
         (("train", "steredeg", "--out=."), "steredeg.safetensors"),
-        (("train", "steredeg", "--out=."), "steredeg-small-3.checkpoint"),
+        (("train", "steredeg", "--out=."), "steredeg-wide-3.checkpoint"),
     ],
 )
 def test_a_users_file_is_named_before_the_work(fairhose, tmp_path, command, name):

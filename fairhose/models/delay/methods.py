@@ -16,7 +16,7 @@ from fairhose.queueing.simulation import Measurement, packets_per_s, simulate
 
 Method = Callable[[Sample], Prediction]
 
-METHODS = ("default", "steredeg", "mm1k", "simulator")
+METHODS = ("default", "steredeg", "steredeg-single", "mm1k", "simulator")
 # A full run is about as long as those behind the DataNet labels, within limits on its packets.
 _PACKETS_PER_FLOW = 40_000
 _FULL_RUN_PACKETS = (2e6, 3e7)
@@ -70,10 +70,10 @@ def load_method(name: str, weights: Path | None = None) -> Method:
 
         model = DelayModel(weights)
         return lambda sample: model.predict(sample.network, sample.flows, sample.delay_cap_s)
-    if name == "steredeg":
-        from fairhose.models.steredeg.graph import SteredegModel
+    if name in ("steredeg", "steredeg-single"):
+        from fairhose.models.steredeg.predictor import SteredegModel
 
-        return SteredegModel(weights).predict
+        return SteredegModel(weights, single=name == "steredeg-single").predict
     if weights:
         raise InputError(f"{name} has no weights")
     if name == "simulator":

@@ -1,1 +1,1 @@
-"""Steredeg's delay model, which trains on the same data as the default one."""
+"""Steredeg's delay model, which learns from the default one on random networks."""

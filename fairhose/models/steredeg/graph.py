@@ -1,80 +1,122 @@
-"""The inputs of Steredeg's model, and its ensemble ready to answer."""
+"""The input of Steredeg's model: networks as three bipartite graphs of paths, links and nodes."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
-from torch_geometric.data import HeteroData
+from torch import Tensor
 
 from fairhose.errors import InputError
-from fairhose.models.delay.random_networks import CHALLENGE_RATES, CLOCK_PROFILES, DRR_PROFILES
-from fairhose.models.delay.storage import load_parameters, read_notes
-from fairhose.models.steredeg.network import ENSEMBLES, SERVICE_KINDS, Steredeg, harmonic_mean
-from fairhose.queueing.network import Ints, Scheduler, Source
-from fairhose.queueing.prediction import Prediction
+from fairhose.models.delay.random_networks import CLOCK_PROFILES, DRR_PROFILES
+from fairhose.queueing.network import Floats, Ints, Scheduler
 from fairhose.queueing.sample import Sample
 
-WEIGHTS_FORMAT = "fairhose-steredeg-1"
-SHIPPED_WEIGHTS = Path(__file__).with_name("weights.safetensors")
-MAX_PATH_STEPS = 2_000_000  # paths times the longest one: the GRUs pad to that
+POLICY_KINDS = 11
+SERVICE_KINDS = 3
+# Edges that only fill room join this many vertices beyond the last. One would do, but a GPU's
+# threads would queue for it.
+SPARE_VERTICES = 64
 
 # The mean and deviation of each continuous feature over the training networks.
 _FLOW_RATE = (720.0, 440.0)
 _PACKET_RATE = (0.72, 0.44)
 _LINK_RATE = (19_000.0, 16_000.0)
-_LEAST_DELAY = 1e-3
+
+Arrays = dict[str, np.ndarray]
 
 
-class SteredegModel:
-    """The harmonic mean of four networks. It knows the 2020 challenge's system, and no other."""
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """P rows of paths, L links and N nodes. The longest paths have the first rows.
 
-    def __init__(self, weights: Path | None = None) -> None:
-        torch.set_num_threads(1)
-        path = weights or SHIPPED_WEIGHTS
-        shapes = ENSEMBLES.get(read_notes(path).get("size", ""), ENSEMBLES["small"])
-        self.members = nn.ModuleList(map(Steredeg, shapes)).eval()
-        load_parameters(self.members, path, WEIGHTS_FORMAT)
+    A walk lists what the paths meet at their first step, then at their second, and so on. The
+    first `walkers[k]` rows take part in step k.
+    """
 
-    def predict(self, sample: Sample) -> Prediction:
-        if not len(sample.flows):
-            return Prediction(np.zeros(0), np.zeros(0))
-        graph = bipartite(sample)
-        with torch.inference_mode():
-            delays = torch.stack([member(graph) for member in self.members]).expm1()
-        delay = harmonic_mean(delays.clamp(min=_LEAST_DELAY)).double().numpy()
-        return Prediction(delay, np.full(len(delay), np.nan), _outside(sample))
+    path_features: Tensor  # [P, 2]
+    service: Tensor  # [P]
+    link_features: Tensor  # [L, 1]
+    policy: Tensor  # [N]
+    link_path: Tensor  # [2, hops]
+    link_node: Tensor  # [2, 2 L]
+    link_walk: Tensor  # [sum(walkers)]
+    node_walk: Tensor  # [P + sum(walkers)]
+    last_link: Tensor  # [P] where in `link_walk` each path ends
+    row_of_flow: Tensor  # [P] for the samples' flows in turn, then the rows that only fill room
+    walkers: list[int]
+
+    @staticmethod
+    def of(arrays: Arrays, device: torch.device | None = None) -> "Graph":
+        tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        return Graph(walkers=tensors.pop("walkers").tolist(), **tensors)
 
 
-def bipartite(sample: Sample) -> HeteroData:
-    """The three graphs. Edges into a path are grouped by path, in the order of travel."""
-    flows, ends = sample.flows, sample.link_ends
-    if flows.traffic_class.max() >= SERVICE_KINDS:
+def room_needed(sample: Sample, longest: int) -> Ints:
+    """Its nodes, links and hops, then the paths with at least 1, 2 ... `longest` links."""
+    hops = sample.flows.hops
+    walkers = np.bincount(hops, minlength=longest + 1)[::-1].cumsum()[::-1][1:]
+    return np.array([len(sample.nodes), sample.network.links, hops.sum(), *walkers])
+
+
+def bipartite(samples: Sequence[Sample], room: Ints | None = None) -> Arrays:
+    """The fields of one `Graph` that holds the samples side by side.
+
+    `room` is at least the sum of their `room_needed`. It fixes the shape of every array, and what
+    fills it changes no flow's prediction.
+    """
+    all_flows = [sample.flows for sample in samples]
+    service = np.concatenate([flows.traffic_class for flows in all_flows])
+    if service.max() >= SERVICE_KINDS:
         raise InputError(f"Steredeg's model has {SERVICE_KINDS} classes of service, not more")
-    if len(flows) * flows.hops.max() > MAX_PATH_STEPS:
-        raise InputError(f"Steredeg's model takes paths x longest path up to {MAX_PATH_STEPS:,}")
-    graph = HeteroData()
-    graph["path"].x = _standardised(
-        (flows.rate_bps, _FLOW_RATE), (flows.rate_bps / flows.size_moment(), _PACKET_RATE)
-    )
-    graph["path"].service = torch.tensor(flows.traffic_class)
-    graph["link"].x = _standardised((sample.network.rate_bps, _LINK_RATE))
-    graph["node"].policy = torch.tensor(_node_policies(sample))
-    graph["node"].num_nodes = len(sample.nodes)
-    visited = np.insert(ends[flows.path_links, 1], flows.path_start[:-1], sample.src)
-    edges = {
-        ("link", "path"): (flows.path_links, flows.flow_of_hop),
-        ("link", "node"): (np.arange(len(ends)).repeat(2), ends.ravel()),
-        ("node", "path"): (visited, np.arange(len(flows)).repeat(flows.hops + 1)),
+    hops = np.concatenate([flows.hops for flows in all_flows])
+    needs = np.array([room_needed(sample, hops.max()) for sample in samples])
+    room = needs.sum(axis=0) if room is None else room
+    (nodes, links, all_hops, paths), walkers = room[:4], room[3:]
+    first_node, first_link = (needs.cumsum(axis=0) - needs).T[:2]
+    ends = np.concatenate([s.link_ends + n for s, n in zip(samples, first_node, strict=True)])
+    link = np.concatenate([f.path_links + n for f, n in zip(all_flows, first_link, strict=True)])
+
+    flow_of_row = np.argsort(-_filled(hops, paths), kind="stable")
+    row_of_flow = np.argsort(flow_of_row)
+    first_hop, step_start = hops.cumsum() - hops, walkers.cumsum() - walkers
+    row = row_of_flow[: len(hops)].repeat(hops)
+    link_walk = np.arange(walkers.sum()) % len(ends)  # nothing reads the steps past a path's end
+    link_walk[step_start[np.arange(len(link)) - first_hop.repeat(hops)] + row] = link
+
+    rate = np.concatenate([flows.rate_bps for flows in all_flows])
+    packets = rate / np.concatenate([flows.size_moment() for flows in all_flows])
+    path_features = _standardised((rate, _FLOW_RATE), (packets, _PACKET_RATE))
+    link_rate = np.concatenate([sample.network.rate_bps for sample in samples])
+    link_of_end = np.arange(len(ends)).repeat(2)
+    return {
+        "path_features": _filled(path_features, paths)[flow_of_row],
+        "service": _filled(service.astype(np.int64), paths)[flow_of_row],
+        "link_features": _filled(_standardised((link_rate, _LINK_RATE)), links),
+        "policy": _filled(np.concatenate([_node_policies(sample) for sample in samples]), nodes),
+        "link_path": _edges((link, row), all_hops, (links, paths)),
+        "link_node": _edges((link_of_end, ends.ravel()), 2 * links, (links, nodes)),
+        "link_walk": link_walk,
+        "node_walk": np.concatenate([ends[link_walk[:paths], 0], ends[link_walk, 1]], dtype=int),
+        "last_link": step_start[_filled(hops - 1, paths)[flow_of_row]] + np.arange(paths),
+        "row_of_flow": row_of_flow,
+        "walkers": walkers,
     }
-    for (source, target), pairs in edges.items():
-        graph[source, "to", target].edge_index = torch.tensor(np.array(pairs))
-    return graph
 
 
-def _standardised(*columns: tuple[np.ndarray, tuple[float, float]]) -> torch.Tensor:
+def _filled(values: np.ndarray, rows: int) -> np.ndarray:
+    zeros = np.zeros((rows - len(values), *values.shape[1:]), values.dtype)
+    return np.concatenate([values, zeros])
+
+
+def _edges(ends: tuple[Ints, Ints], count: int, vertices: tuple[int, int]) -> Ints:
+    spare = np.arange(count - len(ends[0])) % SPARE_VERTICES
+    return np.hstack([np.array(ends), np.add.outer(vertices, spare)])
+
+
+def _standardised(*columns: tuple[Floats, tuple[float, float]]) -> np.ndarray:
     values = [(column - mean) / deviation for column, (mean, deviation) in columns]
-    return torch.tensor(np.column_stack(values), dtype=torch.float32)
+    return np.column_stack(values).astype(np.float32)
 
 
 def _node_policies(sample: Sample) -> Ints:
@@ -96,15 +138,3 @@ def _node_policies(sample: Sample) -> Ints:
     policies = np.zeros(len(sample.nodes), np.int64)
     policies[sample.link_ends[:, 0]] = kind
     return policies
-
-
-def _outside(sample: Sample) -> tuple[str, ...]:
-    network, flows = sample.network, sample.flows
-    alike = {
-        "link rates": np.isin(network.rate_bps, CHALLENGE_RATES).all(),
-        "buffers": (network.buffer_packets == 32).all(),
-        "wires": not (network.propagation_s.any() or network.burst_bits.any()),
-        "sources": (flows.source == Source.POISSON).all() and flows.rate_bps.max() <= 2100,
-        "packet sizes": np.allclose(flows.size_moment(2), (300**2 + 1700**2) / 2),
-    }
-    return tuple(f"its {what} are not the 2020 challenge's" for what in alike if not alike[what])

@@ -9,20 +9,21 @@ The paper leaves the depth of gamma open, and whether the T iterations share the
 Here gamma is one layer, and the iterations share, as those of RouteNet do.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pad
-from torch_geometric.data import HeteroData
 from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.aggr import Aggregation, MultiAggregation
+from torch_geometric.nn.aggr import MultiAggregation
+
+from fairhose.models.steredeg.graph import POLICY_KINDS, SERVICE_KINDS, SPARE_VERTICES, Graph
 
 PAPER_PARAMETERS = 11_465_185
-POLICY_KINDS = 11
-SERVICE_KINDS = 3
 _EMBEDDING = 4
 _PATH_FEATURES = 2 + _EMBEDDING
+_LEAST_DELAY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -40,43 +41,56 @@ def _ensemble(large: int, small: int, wide: int) -> tuple[Shape, ...]:
     return tuple(Shape(loss, *sizes) for sizes in readouts for loss in ("mape", "mse"))
 
 
-ENSEMBLES = {"paper": _ensemble(400, 300, 512), "small": _ensemble(32, 24, 128)}
+ENSEMBLES = {
+    "small": _ensemble(32, 24, 128),
+    "wide": _ensemble(192, 144, 512),
+    "paper": _ensemble(400, 300, 512),
+}
 
 
-class InOrder(Aggregation):
-    """A GRU's state after each target's last message. Messages are grouped by target, in order.
+class Convolution(MessagePassing):
+    """From sources [S, H] to targets [T, H], by five aggregations that ignore order."""
 
-    PyG's GRUAggregation runs on through the padding, so its result depends on the batch.
+    def __init__(self, width: int) -> None:
+        five = ["mean", "sum", "min", "max", "var"]
+        super().__init__(aggr=MultiAggregation(five))
+        self.phi = nn.Linear(width, width)
+        self.gamma = nn.Linear(width * (1 + len(five)), width)
+
+    def forward(self, sources: Tensor, targets: Tensor, edges: Tensor) -> Tensor:
+        said = pad(leaky_relu(self.phi(sources)), (0, 0, 0, SPARE_VERTICES))
+        size = len(said), len(targets) + SPARE_VERTICES
+        heard = self.propagate(edges, x=(said, None), size=size)[: len(targets)]
+        return leaky_relu(self.gamma(torch.cat([targets, heard], dim=1)))
+
+
+class OrderedConvolution(nn.Module):
+    """From sources [S, H] to paths [P, H], by a GRU that walks each path from its start.
+
+    `walk`, `walkers` and `last` are as `Graph` describes them. PyG's GRUAggregation pads every
+    path to the longest and runs on through the padding, so its result depends on the batch.
     """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gru = nn.GRU(width, width, batch_first=True)
+        # Stored weights have the GRU under this name.
+        self.aggr_module = nn.ModuleDict({"gru": nn.GRU(width, width)})
+        self.phi = nn.Linear(width, width)
+        self.gamma = nn.Linear(2 * width, width)
 
     def forward(
-        self, x: Tensor, index: Tensor, ptr: Tensor | None, dim_size: int, dim: int = -2
+        self, sources: Tensor, paths: Tensor, walk: Tensor, walkers: list[int], last: Tensor
     ) -> Tensor:
-        sequences, present = self.to_dense_batch(x, index, ptr, dim_size, dim)
-        return self.gru(sequences)[0][torch.arange(dim_size), present.sum(dim=1) - 1]
-
-
-class Convolution(MessagePassing):
-    """From sources [S, H] to targets [T, H], by five order-free aggregations or by a GRU."""
-
-    def __init__(self, width: int, ordered: bool = False) -> None:
-        five = ["mean", "sum", "min", "max", "var"]
-        super().__init__(aggr=InOrder(width) if ordered else MultiAggregation(five))
-        self.phi = nn.Linear(width, width)
-        self.gamma = nn.Linear(width * (2 if ordered else 1 + len(five)), width)
-
-    def forward(self, sources: Tensor, targets: Tensor, edges: Tensor) -> Tensor:
-        size = len(sources), len(targets)
-        heard = self.propagate(edges, x=(leaky_relu(self.phi(sources)), None), size=size)
-        return leaky_relu(self.gamma(torch.cat([targets, heard], dim=1)))
+        weights = list(self.aggr_module.parameters())
+        states = [torch.zeros_like(paths)]
+        for said in leaky_relu(self.phi(sources)).index_select(0, walk).split(walkers):
+            states.append(torch.gru_cell(said, states[-1][: len(said)], *weights))
+        heard = torch.cat(states[1:]).index_select(0, last)
+        return leaky_relu(self.gamma(torch.cat([paths, heard], dim=1)))
 
 
 class Steredeg(nn.Module):
-    """Predicts log(delay + 1) for each path of a graph from `graph.bipartite`."""
+    """Predicts log(delay + 1) for each row of paths."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -88,9 +102,9 @@ class Steredeg(nn.Module):
         self.link_to_node = Convolution(width)
         self.node_to_link = Convolution(width)
         self.link_to_path = Convolution(width)
-        self.link_to_path_in_order = Convolution(width, ordered=True)
+        self.link_to_path_in_order = OrderedConvolution(width)
         self.merge = nn.Linear(2 * width, width)
-        self.node_to_path_in_order = Convolution(width, ordered=True)
+        self.node_to_path_in_order = OrderedConvolution(width)
         self.readout = nn.Sequential(
             nn.Linear(2 * width + _PATH_FEATURES, first),
             nn.LeakyReLU(),
@@ -100,20 +114,29 @@ class Steredeg(nn.Module):
         )
         self.last = nn.Linear(2 * third, 1)
 
-    def forward(self, graph: HeteroData) -> Tensor:
-        features = torch.cat([graph["path"].x, self.service(graph["path"].service)], dim=1)
+    def forward(self, graph: Graph) -> Tensor:
+        service = self.service.weight.index_select(0, graph.service)
+        features = torch.cat([graph.path_features, service], dim=1)
         paths, links, nodes = (
             pad(x, (0, self.shape.hidden - x.shape[1]))
-            for x in (features, graph["link"].x, self.policy(graph["node"].policy))
+            for x in (
+                features,
+                graph.link_features,
+                self.policy.weight.index_select(0, graph.policy),
+            )
         )
-        link_path, link_node = graph["link", "path"].edge_index, graph["link", "node"].edge_index
+        path_link, node_link = graph.link_path.flip(0), graph.link_node.flip(0)
+        by_link = graph.link_walk, graph.walkers, graph.last_link
         for _ in range(self.shape.iterations):
-            links = self.path_to_link(paths, links, link_path.flip(0))
-            nodes = self.link_to_node(links, nodes, link_node)
-            links = self.node_to_link(nodes, links, link_node.flip(0))
-            both = (self.link_to_path, self.link_to_path_in_order)
-            paths = self.merge(torch.cat([step(links, paths, link_path) for step in both], dim=1))
-        by_nodes = self.node_to_path_in_order(nodes, paths, graph["node", "path"].edge_index)
+            links = self.path_to_link(paths, links, path_link)
+            nodes = self.link_to_node(links, nodes, graph.link_node)
+            links = self.node_to_link(nodes, links, node_link)
+            unordered = self.link_to_path(links, paths, graph.link_path)
+            ordered = self.link_to_path_in_order(links, paths, *by_link)
+            paths = self.merge(torch.cat([unordered, ordered], dim=1))
+        # A walk over nodes has one more step, at its start, in which every path takes part.
+        by_node = graph.node_walk, [len(paths), *graph.walkers], graph.last_link + len(paths)
+        by_nodes = self.node_to_path_in_order(nodes, paths, *by_node)
         hidden = self.readout(torch.cat([paths, by_nodes, features], dim=1))
         return self.last(torch.cat([leaky_relu(hidden), hidden.tanh()], dim=1))[:, 0]
 
@@ -128,6 +151,13 @@ def describe(size: str) -> str:
         f"parameters of the four {size} networks: {counts}; "
         f"the paper reports {PAPER_PARAMETERS:,} for its first"
     )
+
+
+def member_delays(members: Iterable[nn.Module], graph: Graph) -> Tensor:
+    """What each network predicts for each flow, as [members, flows]."""
+    with torch.inference_mode():
+        rows = torch.stack([member(graph) for member in members])
+        return rows[:, graph.row_of_flow].expm1().clamp(min=_LEAST_DELAY)
 
 
 def harmonic_mean(delays: Tensor) -> Tensor:

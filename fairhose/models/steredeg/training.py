@@ -1,129 +1,149 @@
-"""Trains Steredeg's ensemble as the paper does, on the product's own simulations."""
+"""Trains Steredeg's ensemble: its four networks learn side by side from the same batches."""
 
-from collections.abc import Iterator
-from dataclasses import fields
-from functools import partial
-from itertools import pairwise
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch_geometric.data import Batch, HeteroData
+from torch import nn
 
-from fairhose.errors import InputError
-from fairhose.models.delay.random_networks import CHALLENGE_CAP, FAMILIES
-from fairhose.models.delay.shards import Shard, load_shard
-from fairhose.models.delay.storage import encode_parameters
-from fairhose.models.delay.training_loop import TrainingRun, check_checkpoints, fit, gather_data
-from fairhose.models.steredeg.graph import WEIGHTS_FORMAT, bipartite
-from fairhose.models.steredeg.network import ENSEMBLES, SERVICE_KINDS, Steredeg, describe
-from fairhose.models.torchrun import process_group
-from fairhose.models.weights import trained_weights
-from fairhose.queueing.network import Flows, Ints, Network, Scheduler
-from fairhose.queueing.sample import Sample
+from fairhose.errors import InputError, UnavailableError
+from fairhose.models.delay.storage import save_checkpoint, steps_taken
+from fairhose.models.steredeg.batches import Batch, held_out_batch, training_batches
+from fairhose.models.steredeg.graph import Graph
+from fairhose.models.steredeg.learner import RATES, Learner
+from fairhose.models.steredeg.network import ENSEMBLES, describe, harmonic_mean, member_delays
+from fairhose.models.steredeg.predictor import WEIGHTS_FORMAT
+from fairhose.models.torchrun import TrainingProcess, process_group
+from fairhose.models.weights import encode_weights, trained_weights
 
-# The paper's two schedulers, in its ticks of 128 samples: length, base rate and highest rate.
-_PHASES = ((500_000 / 128, 1e-8, 1e-3), (250_000 / 128, 1e-10, 1e-4))
-_TICKS_UP, _TICKS_DOWN, _DECAY = 10, 800, 0.999
-# Samples in a batch, a factor on the paper's rate, and the longest gradient. A short run of a
-# narrow network needs more and larger steps.
-_STEP_SETTINGS = {"paper": (8, 1.0, np.inf), "small": (1, 6.0, 1.0)}
+# A run reports, and saves its checkpoints, at each tenth of its steps and at least this often.
+_REPORT_EVERY_S = 120.0
 
 
-def cyclic_rate(progress: float) -> float:
-    """The paper's learning rate, with its 750,000 samples stretched over progress 0 to 1."""
-    tick = progress * (_PHASES[0][0] + _PHASES[1][0])
-    second = tick >= _PHASES[0][0]
-    _, base, highest = _PHASES[second]
-    tick -= second * _PHASES[0][0]
-    place = tick % (_TICKS_UP + _TICKS_DOWN)
-    height = min(place / _TICKS_UP, 1 - (place - _TICKS_UP) / _TICKS_DOWN)
-    return base + (highest - base) * height * _DECAY**tick
+@dataclass(frozen=True)
+class SteredegRun:
+    """The folder holds the checkpoints. Without a `device`, a GPU is used if torch sees one."""
+
+    folder: Path
+    size: str
+    optimiser: str
+    steps: int
+    batch: int  # networks in a step of one process
+    held_out: int  # networks
+    seed: int = 0
+    device: str | None = None
+    processes: int | None = None  # these two say where networks are drawn and labelled
+    scheduler: str | None = None
+    report: Callable[[str], None] = lambda line: None
 
 
-def train_steredeg(run: TrainingRun, out: Path, size: str) -> None:
-    if size not in ENSEMBLES:
-        raise InputError(f"unknown size {size!r}: expected {' or '.join(ENSEMBLES)}")
-    batch, rate_factor, max_gradient = _STEP_SETTINGS[size]
+def train_steredeg(run: SteredegRun, out: Path) -> None:
+    for what, name, known in (("size", run.size, ENSEMBLES), ("optimiser", run.optimiser, RATES)):
+        if name not in known:
+            raise InputError(f"unknown {what} {name!r}: expected one of {', '.join(known)}")
     results = trained_weights("train steredeg", out, WEIGHTS_FORMAT)
-    names = [f"steredeg-{size}-{number}" for number in range(len(ENSEMBLES[size]))]
-    with process_group(run.device) as process:
-        check_checkpoints(run, process, names)
+    with process_group(run.device or ("cuda" if torch.cuda.is_available() else "cpu")) as process:
+        learners = _learners(run, process)
         if process.is_first:
-            run.report(describe(size))
-        graphs, held_out = (
-            [graph for path in paths for graph in _graphs(load_shard(path))]
-            for paths in gather_data(run, process)
-        )
-        check = Batch.from_data_list(held_out).to(process.device)
-
-        def error_of(loss: str, model: nn.Module, chosen: list[int]) -> Tensor:
-            joined = Batch.from_data_list([graphs[i] for i in chosen]).to(process.device)
-            predicted, label = _labelled(model, joined)
-            miss = predicted - label.log1p()
-            return (miss.abs() / label.log1p() if loss == "mape" else miss.square()).mean()
-
-        @torch.no_grad()
-        def score(model: nn.Module) -> str:
-            predicted, label = _labelled(model, check)
-            return f"MAPE {(predicted.expm1() / label - 1).abs().mean():.1%}"
-
-        members = nn.ModuleList()
-        for number, shape in enumerate(ENSEMBLES[size]):
-            torch.manual_seed(run.seed * len(ENSEMBLES[size]) + number)
-            model = Steredeg(shape).to(process.device)
-            fit(
-                names[number],
-                model,
-                torch.optim.Adam(model.parameters()),
-                run,
-                process,
-                items=len(graphs),
-                batch=batch,
-                error_of=partial(error_of, shape.loss),
-                rate_at=lambda step: rate_factor * cyclic_rate(step / run.steps),
-                score=partial(score, model),
-                max_gradient=max_gradient,
-            )
-            members.append(model)
+            run.report(describe(run.size))
+        _fit(learners, run, process)
         if process.is_first:
-            notes = {"size": size, "shards": run.shards, "steps": run.steps, "seed": run.seed}
-            results.save({out.name: encode_parameters(members, WEIGHTS_FORMAT, **notes)})
+            state = nn.ModuleList(learner.model for learner in learners).state_dict()
+            halves = {name: value.half().cpu().numpy() for name, value in state.items()}
+            notes = {"size": run.size, "settings": _settings(run, process)}
+            results.save({out.name: encode_weights(halves, WEIGHTS_FORMAT, **notes)})
             run.report(f"wrote {out}")
 
 
-def _labelled(model: nn.Module, batch: HeteroData) -> tuple[Tensor, Tensor]:
-    label = batch["path"].delay
-    return model(batch)[label.isfinite()], label[label.isfinite()]
-
-
-def _graphs(shard: Shard) -> Iterator[HeteroData]:
-    """The shard's networks that are like the 2020 challenge's."""
-    labels = shard.labels
-    for scenario in np.unique(labels.scenario[labels.family == list(FAMILIES).index("challenge")]):
-        chosen = np.flatnonzero(labels.scenario == scenario)
-        network, flows, links = _alone(shard, chosen)
-        if (network.scheduler == Scheduler.FIFO).any():
-            continue
-        ends = labels.link_ends[links]
-        nodes = [str(node) for node in range(ends.max() + 1)]
-        graph = bipartite(Sample("", nodes, ends, network, flows, CHALLENGE_CAP))
-        graph["path"].delay = torch.tensor(labels.delay_s[chosen], dtype=torch.float32)
-        yield graph
-
-
-def _alone(shard: Shard, chosen: Ints) -> tuple[Network, Flows, Ints]:
-    """Consecutive flows on the links that they use, and those links' numbers."""
-    flows = shard.flows
-    starts = flows.path_start[chosen[0] : chosen[-1] + 2]
-    links, hops = np.unique(flows.path_links[starts[0] : starts[-1]], return_inverse=True)
-    columns = {field.name: getattr(shard.network, field.name)[links] for field in fields(Network)}
-    columns |= {name: c[:, :SERVICE_KINDS] for name, c in columns.items() if c.ndim == 2}
-    own = Flows.of(
-        flows.rate_bps[chosen],
-        [hops[first:end].tolist() for first, end in pairwise(starts - starts[0])],
-        traffic_class=flows.traffic_class[chosen],
-        packet_bits=flows.size_moment()[chosen],
+def _settings(run: SteredegRun, process: TrainingProcess) -> str:
+    return (
+        f"optimiser={run.optimiser} steps={run.steps} batch={run.batch} seed={run.seed} "
+        f"processes={process.world_size}"
     )
-    return Network(**columns), own, links
+
+
+def _learners(run: SteredegRun, process: TrainingProcess) -> list[Learner]:
+    shapes, settings = ENSEMBLES[run.size], _settings(run, process)
+    paths = [run.folder / f"steredeg-{run.size}-{n}.checkpoint" for n in range(len(shapes))]
+    for path in paths:
+        steps_taken(path, settings)  # refuses a stranger's file before any work
+    learners = []
+    for number, (shape, path) in enumerate(zip(shapes, paths, strict=True)):
+        torch.manual_seed(run.seed * len(shapes) + number)
+        learners.append(Learner(shape, run.optimiser, process, path, settings))
+    return learners
+
+
+def _fit(learners: list[Learner], run: SteredegRun, process: TrainingProcess) -> None:
+    """A run that was stopped between two checkpoints resumes with some networks ahead."""
+    first, world = min(learner.steps_taken for learner in learners), process.world_size
+    if first and process.is_first:
+        run.report(f"resuming after step {first:,}")
+    if first == run.steps:
+        return
+    held_out = None
+    if process.is_first:
+        run.folder.mkdir(parents=True, exist_ok=True)
+        run.report(f"simulating {run.held_out} held-out networks; training on {process.device}")
+        held_out = held_out_batch(run.held_out, run.processes, run.scheduler)
+    numbers = range(first * world + process.rank, run.steps * world, world)
+    batches = training_batches(run.seed, numbers, run.batch, run.processes, run.scheduler)
+    began = reported = time.monotonic()
+    with closing(batches):
+        for step, (graph, delay_s) in enumerate(_on_device(batches, process.device), first):
+            due = [learner for learner in learners if learner.steps_taken == step]
+            for learner in due:
+                learner.start_step(graph, delay_s, (step + 0.5) / run.steps)
+            for learner in due:
+                learner.end_step()
+
+            done, now = step + 1, time.monotonic()
+            new_tenth = done * 10 // run.steps > step * 10 // run.steps
+            if held_out and (new_tenth or now - reported >= _REPORT_EVERY_S):
+                _save(learners, run, process)
+                left_min = (now - began) / (done - first) * (run.steps - done) / 60
+                run.report(
+                    f"step {done:,} of {run.steps:,}, {done * run.batch * world:,} samples, "
+                    f"{left_min:.0f} min left; held out: {_scores(learners, held_out, process)}"
+                )
+                reported = time.monotonic()
+
+
+def _on_device(
+    batches: Iterable[Batch], device: torch.device
+) -> Iterable[tuple[Graph, torch.Tensor]]:
+    """Yields the same tensors each time, refilled, as a recorded step reads fixed addresses."""
+    graph = None
+    for batch in batches:
+        if graph is None:
+            graph = Graph.of(batch.graph, device)
+            delay_s = torch.empty(len(batch.delay_s), device=device)
+        for name, array in batch.graph.items():
+            if name != "walkers":
+                getattr(graph, name).copy_(torch.from_numpy(array))
+        yield graph, delay_s.copy_(torch.from_numpy(batch.delay_s))
+
+
+def _save(learners: list[Learner], run: SteredegRun, process: TrainingProcess) -> None:
+    if not all(p.isfinite().all() for learner in learners for p in learner.model.parameters()):
+        raise UnavailableError("the training diverged; try another --seed or a larger --batch")
+    settings = _settings(run, process)
+    for each in learners:
+        try:
+            save_checkpoint(each.checkpoint, each.model, each.optimiser, each.steps_taken, settings)
+        except InputError as clash:
+            run.report(f"going on without a checkpoint: {clash}")
+
+
+def _scores(learners: list[Learner], held_out: Batch, process: TrainingProcess) -> str:
+    graph = Graph.of(held_out.graph, process.device)
+    delays = member_delays((learner.model for learner in learners), graph).cpu()
+    together, *alone = (
+        np.nanmean(abs(delay.numpy() / held_out.delay_s - 1))
+        for delay in (harmonic_mean(delays), *delays)
+    )
+    return f"MAPE {together:.2%}, and alone {', '.join(f'{error:.2%}' for error in alone)}"

@@ -11,7 +11,7 @@ from fairhose.benchmarks.delay import leaf_spine
 from fairhose.errors import InputError
 from fairhose.models.delay.predictor import DelayModel
 from fairhose.models.delay.random_networks import FAMILIES, wan
-from fairhose.models.steredeg.graph import SHIPPED_WEIGHTS as STEREDEG_WEIGHTS
+from fairhose.models.steredeg.predictor import SHIPPED_WEIGHTS as STEREDEG_WEIGHTS
 from fairhose.queueing.network import Flows, Network, Scheduler, Source, side_by_side
 from fairhose.queueing.simulation import packets_per_s, simulate
 

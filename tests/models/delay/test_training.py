@@ -16,8 +16,6 @@ from fairhose.models.delay.queuenet import QueueNet
 from fairhose.models.delay.storage import load_parameters
 from fairhose.models.delay.training import WEIGHTS_FORMAT, held_out_errors, train_default
 from fairhose.models.delay.training_loop import TrainingRun
-from fairhose.models.steredeg.graph import SteredegModel
-from fairhose.models.steredeg.training import train_steredeg
 from tests.models.loopback import on_loopback_alone
 
 
@@ -104,13 +102,6 @@ def test_a_file_that_takes_the_checkpoints_place_is_kept(run, monkeypatch):
     train_default(replace(run, steps=2, report=take_its_place), run.folder / "weights")
     assert checkpoint.read_bytes() == b"mine"
     assert DelayModel(run.folder / "weights")
-
-
-def test_steredeg_trains_into_weights_that_load(run):
-    said = []
-    train_steredeg(replace(run, steps=1, report=said.append), run.folder / "weights", "small")
-    assert len(SteredegModel(run.folder / "weights").members) == 4
-    assert "11,465,185" in said[0]
 
 
 def test_bad_devices_and_damaged_shards_are_refused(run):

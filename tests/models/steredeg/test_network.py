@@ -5,12 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Batch
 
 from fairhose.errors import InputError
-from fairhose.models.steredeg.graph import SteredegModel, bipartite
-from fairhose.models.steredeg.network import ENSEMBLES, Convolution, Steredeg, parameter_count
-from fairhose.models.steredeg.training import cyclic_rate
+from fairhose.models.steredeg import predictor
+from fairhose.models.steredeg.graph import Graph, bipartite, room_needed
+from fairhose.models.steredeg.network import (
+    ENSEMBLES,
+    Convolution,
+    OrderedConvolution,
+    Steredeg,
+    member_delays,
+    parameter_count,
+)
+from fairhose.models.steredeg.predictor import SHIPPED_WEIGHTS, SteredegModel
+from fairhose.models.steredeg.rates import cyclic_rate
 from fairhose.queueing.network import Flows, Network, Scheduler
 from fairhose.queueing.sample import Sample
 
@@ -21,25 +29,43 @@ def chain(*paths, scheduler=Scheduler.DRR):
     return Sample("chain", "ABCD", np.array([[0, 1], [1, 2], [2, 3]]), network, flows)
 
 
+def graph_of(*samples, room=None):
+    return Graph.of(bipartite(samples, room))
+
+
 def test_the_three_bipartite_graphs():
-    graph = bipartite(chain([0, 1], [2]))
-    assert graph["link", "path"].edge_index.tolist() == [[0, 1, 2], [0, 0, 1]]
-    assert graph["link", "node"].edge_index.tolist() == [[0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 3]]
-    assert graph["node", "path"].edge_index.tolist() == [[0, 1, 2, 2, 3], [0, 0, 0, 1, 1]]
+    graph = graph_of(chain([2], [0, 1]))
+    assert graph.row_of_flow.tolist() == [1, 0]
+    assert graph.link_path.tolist() == [[2, 0, 1], [1, 0, 0]]
+    assert graph.link_node.tolist() == [[0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 3]]
+    assert (graph.walkers, graph.last_link.tolist()) == ([2, 1], [2, 1])
+    assert graph.link_walk.tolist() == [0, 2, 1]
+    assert graph.node_walk.tolist() == [0, 2, 1, 3, 2]
 
 
-@pytest.mark.parametrize("ordered", [False, True])
-def test_only_the_gru_sees_order(ordered):
-    torch.manual_seed(0)
-    layer, sources, targets = Convolution(8, ordered), torch.randn(2, 8), torch.randn(1, 8)
+def test_the_five_aggregations_ignore_order():
+    layer, sources, targets = Convolution(8), torch.randn(2, 8), torch.randn(1, 8)
     ahead, back = (layer(sources, targets, torch.tensor([e, [0, 0]])) for e in ([0, 1], [1, 0]))
-    assert torch.allclose(ahead, back, atol=1e-6) != ordered
+    assert torch.allclose(ahead, back, atol=1e-6)
 
 
-def test_a_longer_path_in_the_batch_changes_nothing():
-    model, short = Steredeg(ENSEMBLES["small"][0]), bipartite(chain([0]))
-    together = model(Batch.from_data_list([short, bipartite(chain([0, 1, 2]))]))
-    assert torch.allclose(together[:1], model(short), atol=1e-6)
+def test_a_walk_is_torchs_gru_over_each_path():
+    routes = [2], [0, 1, 2], [1, 2]
+    layer, links, paths = OrderedConvolution(8), torch.randn(3, 8), torch.randn(3, 8)
+    graph, relu = graph_of(chain(*routes)), torch.nn.LeakyReLU()
+    walked = layer(links, paths, graph.link_walk, graph.walkers, graph.last_link)
+    for route, row in zip(routes, graph.row_of_flow, strict=True):
+        heard = layer.aggr_module["gru"](relu(layer.phi(links[route])))[0][-1]
+        expected = relu(layer.gamma(torch.cat([paths[row], heard])))
+        assert torch.allclose(walked[row], expected, atol=1e-6)
+
+
+def test_neither_other_networks_nor_spare_room_change_a_prediction():
+    members, samples = SteredegModel().members, (chain([0], [1, 2]), chain([0, 1, 2], [1]))
+    alone = torch.cat([member_delays(members, graph_of(sample)) for sample in samples], dim=1)
+    room = sum(room_needed(sample, 5) for sample in samples) + 70
+    for graph in graph_of(*samples), graph_of(*samples, room=room):
+        assert torch.allclose(member_delays(members, graph)[:, :4], alone, rtol=1e-4)
 
 
 def test_the_papers_configuration_builds():
@@ -47,7 +73,7 @@ def test_the_papers_configuration_builds():
     assert (first.hidden, first.readout, first.iterations) == (400, (512, 256, 256), 3)
     assert (third.hidden, third.readout) == (300, (128, 128, 256))
     assert parameter_count(first) == 8_300_873
-    assert Steredeg(first)(bipartite(chain([0, 1], [2]))).shape == (2,)
+    assert Steredeg(first)(graph_of(chain([0, 1], [2]))).shape == (2,)
 
 
 def test_the_learning_rate_is_torchs_cyclic_one():
@@ -63,9 +89,10 @@ def test_the_learning_rate_is_torchs_cyclic_one():
 
 
 def test_the_ensemble_is_a_harmonic_mean():
-    model, sample = SteredegModel(), chain([0, 1, 2], [0], [1, 2])
-    delays = [member(bipartite(sample)).expm1().detach().numpy() for member in model.members]
+    model, sample = SteredegModel(), chain([0, 1, 2], [1, 2], [0])
+    delays = [member(graph_of(sample)).expm1().detach().numpy() for member in model.members]
     assert model.predict(sample).delay_s == pytest.approx(4 / np.sum(np.reciprocal(delays), axis=0))
+    assert SteredegModel(single=True).predict(sample).delay_s == pytest.approx(delays[0])
 
 
 def test_other_systems_are_refused_or_flagged():
@@ -75,3 +102,13 @@ def test_other_systems_are_refused_or_flagged():
     assert "link rates" in model.predict(faster).outside[0]
     with pytest.raises(InputError, match="node A has none of the 11"):
         model.predict(chain([0], scheduler=Scheduler.FIFO))
+
+
+def test_too_many_hops_are_refused(monkeypatch):
+    monkeypatch.setattr(predictor, "MAX_HOP_STATES", 2 * SteredegModel().members[0].shape.hidden)
+    with pytest.raises(InputError, match=r"3 hops in all; .* takes 2"):
+        SteredegModel().predict(chain([0, 1, 2]))
+
+
+def test_the_shipped_weights_fit_in_20_mb():
+    assert SHIPPED_WEIGHTS.stat().st_size <= 20e6
