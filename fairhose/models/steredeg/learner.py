@@ -1,6 +1,6 @@
 """One network of the ensemble with its optimiser, and the step that trains it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,10 @@ from fairhose.models.steredeg.network import Shape, Steredeg
 from fairhose.models.steredeg.rates import cyclic_rate, falling_rate
 from fairhose.models.torchrun import TrainingProcess
 
-RATES = {"soap": falling_rate, "adam": cyclic_rate}
+RATES: dict[str, Callable[[float, int], float]] = {
+    "soap": falling_rate,
+    "adam": lambda progress, width: cyclic_rate(progress),
+}
 _MAX_GRADIENT = 1.0
 _STEPS_BEFORE_RECORDING = 3
 # From each of these steps on, SOAP's bases turn once in so many. A turn costs many steps' time.
@@ -60,7 +63,7 @@ class Learner:
 
     def start_step(self, graph: Graph, delay_s: Tensor, progress: float) -> None:
         """Every call must pass the same tensors, which may be refilled after `end_step`."""
-        self._rate.fill_(self._rate_at(progress))
+        self._rate.fill_(self._rate_at(progress, self.model.shape.hidden))
         if self._stream is None:
             self._learn(graph, delay_s)
             return

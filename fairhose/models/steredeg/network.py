@@ -10,7 +10,7 @@ Here gamma is one layer, and the iterations share, as those of RouteNet do.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,8 @@ def _ensemble(large: int, small: int, wide: int) -> tuple[Shape, ...]:
 
 ENSEMBLES = {
     "small": _ensemble(32, 24, 128),
-    "wide": _ensemble(192, 144, 512),
+    # Squared error neglects short delays, and a harmonic mean follows its lowest member.
+    "wide": tuple(replace(shape, loss="mape") for shape in _ensemble(192, 144, 512)),
     "paper": _ensemble(400, 300, 512),
 }
 

@@ -3,7 +3,9 @@
 # The paper's two schedulers, in its ticks of 128 samples: length, base rate and highest rate.
 _PHASES = ((500_000 / 128, 1e-8, 1e-3), (250_000 / 128, 1e-10, 1e-4))
 _TICKS_UP, _TICKS_DOWN, _DECAY = 10, 800, 0.999
-_HIGHEST_SOAP_RATE, _WARM_UP = 1e-3, 0.02
+# SOAP's highest rate at this width. A wider layer sums more changes, and gets a lower rate.
+_SOAP_RATE, _SOAP_WIDTH = 6e-3, 32
+_WARM_UP = 0.02
 
 
 def cyclic_rate(progress: float) -> float:
@@ -17,6 +19,7 @@ def cyclic_rate(progress: float) -> float:
     return base + (highest - base) * height * _DECAY**tick
 
 
-def falling_rate(progress: float) -> float:
+def falling_rate(progress: float, width: int) -> float:
     """A short rise, and then a straight fall to nothing at progress 1."""
-    return _HIGHEST_SOAP_RATE * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    highest = _SOAP_RATE * min(_SOAP_WIDTH / width, 1)
+    return highest * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))

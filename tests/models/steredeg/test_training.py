@@ -106,7 +106,7 @@ def test_two_processes_share_their_gradients(run):
 
 
 def test_a_run_that_diverges_saves_nothing(run, monkeypatch):
-    monkeypatch.setitem(learner.RATES, "soap", lambda progress: np.inf)
+    monkeypatch.setitem(learner.RATES, "soap", lambda progress, width: np.inf)
     with pytest.raises(UnavailableError, match="diverged"):
         trained(run)
     assert not list(run.folder.iterdir())
