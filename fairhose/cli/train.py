@@ -85,7 +85,7 @@ def steredeg(
     folder: OutDir = Path("delay-training"),
     size: Annotated[str, option("SIZE", "small, wide, or paper for the paper's own.")] = "wide",
     optimiser: Annotated[str, option("NAME", "soap, or adam with the paper's rates.")] = "soap",
-    steps: Steps = 20_000,
+    steps: Steps = 17_000,
     batch: Annotated[int, option("N", "Draw N new networks a step.", min=1, max=1024)] = 16,
     held_out: Annotated[int, option("N", "Score on N simulated networks.", min=1)] = 128,
     seed: Seed = 0,

@@ -37,9 +37,10 @@ def test_simulator():
     assert scores.mape <= 0.012
 
 
-def test_steredeg_beats_the_formula():
+@pytest.mark.parametrize("model", ["steredeg", "steredeg-single"])
+def test_steredeg(model):
     samples = list(islice(labelled_samples(DATA / "2020-gbn", []), 0, 100, 10))
-    assert score(load_method("steredeg"), samples).mape < score(load_method("mm1k"), samples).mape
+    assert score(load_method(model), samples).mape <= 0.03
 
 
 def test_unlabelled_data_is_not_scored():
