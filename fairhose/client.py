@@ -140,11 +140,11 @@ class Client:
         The second try goes to the next replica, so the one that asked may never be told. Each
         further miss therefore sends all for one more call, until all have had their turn.
         """
-        stop, names = time.monotonic() + timeout_s, (digest, request.routes_id)
-        named = replace(request, topology=digest)
+        stop = time.monotonic() + timeout_s
+        named, names = replace(request, topology=digest), (digest, "")
         if request.routes_id:
             if request.routes_id == self._sent_routes_id:
-                named = replace(named, routes=None)
+                named, names = replace(named, routes=None), (digest, request.routes_id)
             self._sent_routes_id = request.routes_id
         if self._whole_calls > 0:
             self._whole_calls -= 1

@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import grpc
+import numpy as np
 import pytest
 
 from fairhose.client import Client, Tls
 from fairhose.errors import InputError, UnavailableError
 from fairhose.fabric.generate import paper_sample
+from fairhose.fabric.topology import Routes
 from fairhose.models.prices.rule import load_rule
 from fairhose.proto.allocation import SERVICE, decode_request
 from fairhose.proto.transport import listen, new_server, optional_tls
@@ -77,6 +79,16 @@ def test_replicas_take_turns_and_all_learn_the_topology(count):
         for _ in range(2 * count):
             ask(client)
     assert [each.whole for each in replicas] == [[False, False]] * count
+
+
+@pytest.mark.parametrize("ids", ["a" * 12, "abcdefghijkl"], ids=["lasting", "changing"])
+def test_replicas_learn_all_that_is_named_beside_routes(ids):
+    small = paper_sample("8_2_1", 0)
+    routes = Routes(np.array([0]), np.array([7]), np.eye(1, small.topology.planes))
+    with pool_of(2) as (client, replicas):
+        for routes_id in ids:
+            client.allocate(small.topology, small.demands, routes=routes, routes_id=routes_id)
+    assert [each.whole[-2:] for each in replicas] == [[False, False]] * 2
 
 
 def test_a_replica_that_dies_during_a_call_costs_no_answer():
