@@ -27,7 +27,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class SteredegGraph:
     """P rows of paths, L links and N nodes. The longest paths have the first rows.
 
     A walk lists what the paths meet at their first step, then at their second, and so on. The
@@ -47,9 +47,9 @@ class Graph:
     walkers: list[int]
 
     @staticmethod
-    def of(arrays: Arrays, device: torch.device | None = None) -> "Graph":
+    def of(arrays: Arrays, device: torch.device | None = None) -> "SteredegGraph":
         tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
-        return Graph(walkers=tensors.pop("walkers").tolist(), **tensors)
+        return SteredegGraph(walkers=tensors.pop("walkers").tolist(), **tensors)
 
 
 def room_needed(sample: Sample, longest: int) -> Ints:
@@ -60,7 +60,7 @@ def room_needed(sample: Sample, longest: int) -> Ints:
 
 
 def bipartite(samples: Sequence[Sample], room: Ints | None = None) -> Arrays:
-    """The fields of one `Graph` that holds the samples side by side.
+    """The fields of one `SteredegGraph` that holds the samples side by side.
 
     `room` is at least the sum of their `room_needed`. It fixes the shape of every array, and what
     fills it changes no flow's prediction.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fairhose.models.delay.storage import resume
 from fairhose.models.soap import ReplayableSoap
-from fairhose.models.steredeg.graph import Graph
+from fairhose.models.steredeg.graph import SteredegGraph
 from fairhose.models.steredeg.network import Shape, Steredeg
 from fairhose.models.steredeg.rates import cyclic_rate, falling_rate
 from fairhose.models.torchrun import TrainingProcess
@@ -61,7 +61,7 @@ class Learner:
         self._stream = torch.cuda.Stream() if on_gpu and process.world_size == 1 else None
         self._recording: torch.cuda.CUDAGraph | None = None
 
-    def start_step(self, graph: Graph, delay_s: Tensor, progress: float) -> None:
+    def start_step(self, graph: SteredegGraph, delay_s: Tensor, progress: float) -> None:
         """Every call must pass the same tensors, which may be refilled after `end_step`."""
         self._rate.fill_(self._rate_at(progress, self.model.shape.hidden))
         if self._stream is None:
@@ -86,7 +86,7 @@ class Learner:
         if isinstance(self.optimiser, ReplayableSoap) and self.steps_taken % period == 0:
             self.optimiser.turn_bases()
 
-    def _learn(self, graph: Graph, delay_s: Tensor) -> None:
+    def _learn(self, graph: SteredegGraph, delay_s: Tensor) -> None:
         self.optimiser.zero_grad()
         with _tensor_cores():
             predicted = self.model(graph).index_select(0, graph.row_of_flow)

@@ -18,7 +18,12 @@ from torch.nn.functional import leaky_relu, pad
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import MultiAggregation
 
-from fairhose.models.steredeg.graph import POLICY_KINDS, SERVICE_KINDS, SPARE_VERTICES, Graph
+from fairhose.models.steredeg.graph import (
+    POLICY_KINDS,
+    SERVICE_KINDS,
+    SPARE_VERTICES,
+    SteredegGraph,
+)
 
 PAPER_PARAMETERS = 11_465_185
 _EMBEDDING = 4
@@ -68,8 +73,8 @@ class Convolution(MessagePassing):
 class OrderedConvolution(nn.Module):
     """From sources [S, H] to paths [P, H], by a GRU that walks each path from its start.
 
-    `walk`, `walkers` and `last` are as `Graph` describes them. PyG's GRUAggregation pads every
-    path to the longest and runs on through the padding, so its result depends on the batch.
+    `walk`, `walkers` and `last` are as `SteredegGraph` describes them. PyG's GRUAggregation pads
+    every path to the longest and runs on through the padding, so its result depends on the batch.
     """
 
     def __init__(self, width: int) -> None:
@@ -115,7 +120,7 @@ class Steredeg(nn.Module):
         )
         self.last = nn.Linear(2 * third, 1)
 
-    def forward(self, graph: Graph) -> Tensor:
+    def forward(self, graph: SteredegGraph) -> Tensor:
         service = self.service.weight.index_select(0, graph.service)
         features = torch.cat([graph.path_features, service], dim=1)
         paths, links, nodes = (
@@ -154,7 +159,7 @@ def describe(size: str) -> str:
     )
 
 
-def member_delays(members: Iterable[nn.Module], graph: Graph) -> Tensor:
+def member_delays(members: Iterable[nn.Module], graph: SteredegGraph) -> Tensor:
     """What each network predicts for each flow, as [members, flows]."""
     with torch.inference_mode():
         rows = torch.stack([member(graph) for member in members])

@@ -9,7 +9,7 @@ from torch import nn
 from fairhose.errors import InputError
 from fairhose.models.delay.random_networks import CHALLENGE_RATES
 from fairhose.models.delay.storage import load_parameters, read_notes
-from fairhose.models.steredeg.graph import Graph, bipartite
+from fairhose.models.steredeg.graph import SteredegGraph, bipartite
 from fairhose.models.steredeg.network import ENSEMBLES, Steredeg, harmonic_mean, member_delays
 from fairhose.queueing.network import Source
 from fairhose.queueing.prediction import Prediction
@@ -42,7 +42,7 @@ class SteredegModel:
             raise InputError(
                 f"the flows have {hops:,} hops in all; Steredeg's model takes {self._max_hops:,}"
             )
-        delays = member_delays(self.members, Graph.of(bipartite([sample])))
+        delays = member_delays(self.members, SteredegGraph.of(bipartite([sample])))
         delay = harmonic_mean(delays).double().numpy()
         return Prediction(delay, np.full(len(delay), np.nan), _outside(sample))
 

@@ -13,7 +13,7 @@ from torch import nn
 from fairhose.errors import InputError, UnavailableError
 from fairhose.models.delay.storage import save_checkpoint, steps_taken
 from fairhose.models.steredeg.batches import Batch, held_out_batch, training_batches
-from fairhose.models.steredeg.graph import Graph
+from fairhose.models.steredeg.graph import SteredegGraph
 from fairhose.models.steredeg.learner import RATES, Learner
 from fairhose.models.steredeg.network import ENSEMBLES, describe, harmonic_mean, member_delays
 from fairhose.models.steredeg.predictor import WEIGHTS_FORMAT
@@ -115,12 +115,12 @@ def _fit(learners: list[Learner], run: SteredegRun, process: TrainingProcess) ->
 
 def _on_device(
     batches: Iterable[Batch], device: torch.device
-) -> Iterable[tuple[Graph, torch.Tensor]]:
+) -> Iterable[tuple[SteredegGraph, torch.Tensor]]:
     """Yields the same tensors each time, refilled, as a recorded step reads fixed addresses."""
     graph = None
     for batch in batches:
         if graph is None:
-            graph = Graph.of(batch.graph, device)
+            graph = SteredegGraph.of(batch.graph, device)
             delay_s = torch.empty(len(batch.delay_s), device=device)
         for name, array in batch.graph.items():
             if name != "walkers":
@@ -140,7 +140,7 @@ def _save(learners: list[Learner], run: SteredegRun, process: TrainingProcess) -
 
 
 def _scores(learners: list[Learner], held_out: Batch, process: TrainingProcess) -> str:
-    graph = Graph.of(held_out.graph, process.device)
+    graph = SteredegGraph.of(held_out.graph, process.device)
     delays = member_delays((learner.model for learner in learners), graph).cpu()
     together, *alone = (
         np.nanmean(abs(delay.numpy() / held_out.delay_s - 1))

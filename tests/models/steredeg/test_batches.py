@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairhose.models.steredeg import batches
-from fairhose.models.steredeg.graph import Graph
+from fairhose.models.steredeg.graph import SteredegGraph
 from fairhose.models.steredeg.network import harmonic_mean, member_delays
 from fairhose.models.steredeg.predictor import SteredegModel
 
@@ -36,6 +36,6 @@ def test_networks_that_overflow_the_room_are_replaced():
 def test_both_kinds_of_label_line_up_with_the_flows(monkeypatch):
     monkeypatch.setattr(batches, "HELD_OUT_PACKETS_PER_FLOW", 2000)
     for batch in batches.held_out_batch(2, 1, None), *drawn(7, [0]):
-        delay = harmonic_mean(member_delays(SteredegModel().members, Graph.of(batch.graph)))
+        delay = harmonic_mean(member_delays(SteredegModel().members, SteredegGraph.of(batch.graph)))
         errors = [abs(np.roll(delay.numpy(), shift) / batch.delay_s - 1) for shift in (0, 1)]
         assert np.nanmedian(errors[0]) < 0.5 * np.nanmedian(errors[1])

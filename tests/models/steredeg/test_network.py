@@ -8,7 +8,7 @@ import torch
 
 from fairhose.errors import InputError
 from fairhose.models.steredeg import predictor
-from fairhose.models.steredeg.graph import Graph, bipartite, room_needed
+from fairhose.models.steredeg.graph import SteredegGraph, bipartite, room_needed
 from fairhose.models.steredeg.network import (
     ENSEMBLES,
     Convolution,
@@ -30,7 +30,7 @@ def chain(*paths, scheduler=Scheduler.DRR):
 
 
 def graph_of(*samples, room=None):
-    return Graph.of(bipartite(samples, room))
+    return SteredegGraph.of(bipartite(samples, room))
 
 
 def test_the_three_bipartite_graphs():

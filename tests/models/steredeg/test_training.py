@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from fairhose.errors import InputError, UnavailableError
 from fairhose.models.steredeg import batches, learner, training
-from fairhose.models.steredeg.graph import Graph
+from fairhose.models.steredeg.graph import SteredegGraph
 from fairhose.models.steredeg.network import ENSEMBLES, Steredeg
 from fairhose.models.steredeg.predictor import SteredegModel
 from fairhose.models.steredeg.training import SteredegRun, train_steredeg
@@ -49,7 +49,7 @@ def test_the_loss_is_on_the_logarithm_and_skips_unlabelled_rows(loss, expected):
 def test_training_learns(run, device):
     trained(run, steps=40, device=device)
     batch = batches.held_out_batch(2, 1, None)
-    graph, delay_s = Graph.of(batch.graph), torch.tensor(batch.delay_s).float()
+    graph, delay_s = SteredegGraph.of(batch.graph), torch.tensor(batch.delay_s).float()
     for number, after in enumerate(SteredegModel(run.folder / "weights").members):
         torch.manual_seed(number)
         untrained, learned = (
@@ -95,7 +95,7 @@ def test_two_processes_share_their_gradients(run):
     torch.manual_seed(0)
     model = Steredeg(ENSEMBLES["small"][0])
     for batch in batches.training_batches(0, range(2), 1, 1, None):
-        graph, delay_s = Graph.of(batch.graph), torch.tensor(batch.delay_s).float()
+        graph, delay_s = SteredegGraph.of(batch.graph), torch.tensor(batch.delay_s).float()
         learner.training_error("mape", model(graph)[graph.row_of_flow], delay_s).backward()
     index = [name for name, _ in model.named_parameters()].index("last.weight")
     momentum = load_file(run.folder / "steredeg-small-0.checkpoint")[f"{index}/mean"]
