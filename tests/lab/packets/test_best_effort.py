@@ -25,7 +25,13 @@ def test_best_effort_fills_an_idle_link_and_keeps_a_part_of_what_is_spare(lab):
         span = gold.started_s + 3, gold.started_s + 5
         assert gold.mbps(*span) >= GOLD_MIN_MBPS
         # It weighs a quarter of the smallest minimum, which is 1 against gold's 12.
-        assert free.mbps(*span) == pytest.approx(0.95 * BOTTLENECK_MBPS / 13, rel=0.15)
+        part = pytest.approx(0.95 * BOTTLENECK_MBPS / 13, rel=0.15)
+
+        def has_its_part():
+            now = time.monotonic()
+            return free.mbps(now - 2, now) == part
+
+        until(has_its_part, "its part, once TCP has recovered from the fall", timeout_s=6)
     assert lab.status()["tenants"]["free"]["shortfall_mbit"] == 0
 
 
