@@ -13,7 +13,7 @@ from fairhose.models.delay.queuenet import ModelInput, QueueNet
 from fairhose.models.delay.random_networks import FAMILIES
 from fairhose.models.delay.shards import Shard, load_shard
 from fairhose.models.delay.storage import encode_parameters
-from fairhose.models.delay.training_loop import TrainingRun, check_checkpoints, fit, gather_data
+from fairhose.models.delay.training_loop import TrainingRun, check_checkpoint, fit, gather_data
 from fairhose.models.soap import Soap
 from fairhose.models.torchrun import process_group
 from fairhose.models.weights import trained_weights
@@ -28,7 +28,7 @@ _LEAST_DELIVERED = 100  # fewer packets make a label too noisy to score against
 def train_default(run: TrainingRun, out: Path) -> None:
     results = trained_weights("train delay", out, WEIGHTS_FORMAT)
     with process_group(run.device) as process:
-        check_checkpoints(run, process, ["default"])
+        check_checkpoint(run, process)
         paths, held_out_paths = gather_data(run, process)
         held_out = [load_shard(path) for path in held_out_paths]
         torch.manual_seed(run.seed)
@@ -38,8 +38,8 @@ def train_default(run: TrainingRun, out: Path) -> None:
         def prepared(index: int) -> objective.PreparedShard:
             return objective.prepare(load_shard(paths[index]))
 
-        def error_of(shared: nn.Module, chosen: list[int]) -> Tensor:
-            return objective.training_error(shared, prepared(chosen[0]))
+        def error_of(shared: nn.Module, index: int) -> Tensor:
+            return objective.training_error(shared, prepared(index))
 
         def score() -> str:
             return ", ".join(
@@ -48,13 +48,11 @@ def train_default(run: TrainingRun, out: Path) -> None:
             )
 
         fit(
-            "default",
             model,
             Soap(model.parameters(), _PEAK_RATE, _WEIGHT_DECAY),
             run,
             process,
             items=len(paths),
-            batch=1,
             error_of=error_of,
             rate_at=lambda step: (
                 _PEAK_RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / run.steps)

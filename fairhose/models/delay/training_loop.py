@@ -1,7 +1,7 @@
-"""The resumable training loop of both delay models, alone or under torchrun."""
+"""The resumable training loop of the default delay model, alone or under torchrun."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from fairhose.models.delay.shards import ensure_shards
 from fairhose.models.delay.storage import resume, save_checkpoint, steps_taken
 from fairhose.models.torchrun import TrainingProcess
 
+_NAME = "default"
 _REPORT_EVERY_S = 30.0
 
 
@@ -35,16 +36,15 @@ class TrainingRun:
     report: Callable[[str], None] = lambda line: None
 
 
-def check_checkpoints(run: TrainingRun, process: TrainingProcess, names: Iterable[str]) -> None:
+def check_checkpoint(run: TrainingRun, process: TrainingProcess) -> None:
     """Refuses, before any work, a file that `fit` could not resume from."""
-    for name in names:
-        steps_taken(*_checkpoint(run, process, name))
+    steps_taken(*_checkpoint(run, process))
 
 
-def _checkpoint(run: TrainingRun, process: TrainingProcess, name: str) -> tuple[Path, str]:
+def _checkpoint(run: TrainingRun, process: TrainingProcess) -> tuple[Path, str]:
     processes = process.world_size
     settings = f"shards={run.shards} steps={run.steps} seed={run.seed} processes={processes}"
-    return run.folder / f"{name}.checkpoint", settings
+    return run.folder / f"{_NAME}.checkpoint", settings
 
 
 def gather_data(run: TrainingRun, process: TrainingProcess) -> tuple[list[Path], list[Path]]:
@@ -62,43 +62,38 @@ def gather_data(run: TrainingRun, process: TrainingProcess) -> tuple[list[Path],
 
 
 def fit(
-    name: str,
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
     run: TrainingRun,
     process: TrainingProcess,
     *,
     items: int,
-    batch: int,
-    error_of: Callable[[nn.Module, list[int]], Tensor],
+    error_of: Callable[[nn.Module, int], Tensor],
     rate_at: Callable[[int], float],
     score: Callable[[], str],
-    max_gradient: float = np.inf,
+    max_gradient: float,
 ) -> None:
-    """Takes `run.steps` steps, each on `batch` of the items in every process.
+    """Takes `run.steps` steps, each on one of the items in every process.
 
     The order of items depends only on the seed and the step, so a resumed run repeats exactly
     what an unbroken one would have done.
     """
-    checkpoint, settings = _checkpoint(run, process, name)
+    checkpoint, settings = _checkpoint(run, process)
     first = resume(checkpoint, model, optimiser, settings)
     if first and process.is_first:
-        run.report(f"{name}: resuming after step {first:,}")
+        run.report(f"{_NAME}: resuming after step {first:,}")
     shared = DistributedDataParallel(model) if process.world_size > 1 else model
     epoch, order = -1, np.arange(items)
     began = reported = time.monotonic()
     errors = []
     for step in range(first, run.steps):
-        chosen = []
-        start = (step * process.world_size + process.rank) * batch
-        for position in range(start, start + batch):
-            if position // items != epoch:
-                epoch = position // items
-                order = np.random.default_rng([run.seed, epoch]).permutation(items)
-            chosen.append(int(order[position % items]))
+        position = step * process.world_size + process.rank
+        if position // items != epoch:
+            epoch = position // items
+            order = np.random.default_rng([run.seed, epoch]).permutation(items)
         for group in optimiser.param_groups:
             group["lr"] = rate_at(step)
-        error = error_of(shared, chosen)
+        error = error_of(shared, int(order[position % items]))
         optimiser.zero_grad()
         error.backward()
         nn.utils.clip_grad_norm_(model.parameters(), max_gradient, error_if_nonfinite=True)
@@ -110,10 +105,10 @@ def fit(
             try:
                 save_checkpoint(checkpoint, model, optimiser, done, settings)
             except InputError as clash:
-                run.report(f"{name}: going on without a checkpoint: {clash}")
+                run.report(f"{_NAME}: going on without a checkpoint: {clash}")
             left_min = (now - began) / (done - first) * (run.steps - done) / 60
             run.report(
-                f"{name}: step {done:,} of {run.steps:,}, {left_min:.0f} min left; "
+                f"{_NAME}: step {done:,} of {run.steps:,}, {left_min:.0f} min left; "
                 f"training error {np.mean(errors):.4f}; held out: {score()}"
             )
             reported, errors = time.monotonic(), []
